@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from freshrec.engine.impressions import USER_GROUPS
+from freshrec.engine.variants import USER_GROUPS
 from freshrec.serving.experiments import variant_report
 from freshrec.serving.scenarios import variant_of
 from tests.support import click, impression, item, tallies, taught

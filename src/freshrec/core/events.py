@@ -48,6 +48,8 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     context: Fields | None = None
     fields: Fields | None = None
     merged_from: str | None = msgspec.field(default=None, name="from")
+    # When a server took the event from the holder of a feedback key. It lowers trust, so anyone may set it.
+    public_arrival: float | None = msgspec.field(default=None, name="_public_arrival")
 
     @property
     def owner(self) -> str:
@@ -114,6 +116,7 @@ def _add_details(event: Event, raw: Mapping[str, Any]) -> None:
     event.context = checked(raw, "context", check_fields) or None
     event.fields = checked(raw, "fields", _check_item_fields if event.type == "item" else check_fields)
     event.merged_from = checked(raw, "from", check_id)
+    event.public_arrival = checked(raw, "_public_arrival", parse_time)
 
 
 def _require_subjects(event: Event) -> None:

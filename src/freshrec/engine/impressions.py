@@ -12,6 +12,7 @@ from freshrec.engine.feedback import FeedbackRun
 from freshrec.engine.journal import Journal
 from freshrec.engine.scoring import Scorer
 from freshrec.engine.users import Notes, ShownList, Users
+from freshrec.engine.variants import Variants
 from freshrec.online_models.changes import Labelled, Searched, Shown
 from freshrec.online_models.label_join import LabelJoin
 from freshrec.online_models.neural.lessons import erased, outcomes_of
@@ -19,7 +20,6 @@ from freshrec.online_models.shared import SharedModels
 from freshrec.recall.visit import Person
 
 KEPT_LISTS, KEPT_ITEMS = 64, 256  # of a user's latest impressions; the newest list is always kept whole
-USER_GROUPS = 50  # variants are tallied by group of users, which gives intervals that respect users
 EARLY_CLICKS = 10_000
 SAMPLE_FLOOR = 1 / 16
 
@@ -34,6 +34,7 @@ class Impressions:
     ) -> None:
         self._settings, self._models, self._scorer = settings, models, scorer
         self._users, self._journal = users, journal
+        self._variants = Variants(settings, journal)
         self.join = LabelJoin(models.learners["ranker"], settings.ranker.wait)
         self.searches: list[Searched] = []  # clicks that a query drew
         # What was known of an item just before a click that came ahead of its list, by user, list and item.
@@ -46,7 +47,7 @@ class Impressions:
         early = history["mark"] == _mark(list_key)
         teaches = is_sampled(lists, self._settings.ranker.budget, SAMPLE_FLOOR, self._settings.seed)
         before = notes.person(user, history[~early]) if teaches else None
-        shown = ShownList(list_key, b"", event.variant, event.query)
+        shown = ShownList(list_key, b"", variant := self._variants.enrol(event, user, notes), event.query)
         items, keys = _remember(notes, shown, list(dict.fromkeys(event.named_items)))
         if not items:
             return False
@@ -59,8 +60,8 @@ class Impressions:
         picks = picked.nonzero()[0].tolist()
         self._journal.count("lists")
         self._journal.apply(Shown(user, items, time, picks))
-        self._count(event.variant, user, "shown", len(items))
-        self._count(event.variant, user, "picked", len(picks))
+        self._count(variant, user, "shown", len(items))
+        self._count(variant, user, "picked", len(picks))
         return True
 
     def rows_to_join(self, run: FeedbackRun, start: int, stop: int) -> list[int]:
@@ -86,9 +87,7 @@ class Impressions:
         notes = self._users.notes.get(event.owner) or Notes()
         asked = key_of(event.request) if event.request else None
         found = _find_list(notes, asked, item)
-        # Feedback that no list drew, such as a later purchase, belongs to the variant that the user saw last.
-        variant = found.variant if found else next((each.variant for each in notes.lists[::-1] if each.variant), None)
-        self._count_variant(variant, user, event.type, 1)
+        self._variants.count_feedback(event.type, user, notes, found)
         if weight > 0 and (query := event.query or (found and found.query)):
             self.searches.append(Searched(user, query, item))
         if self._models.kinds.weight[kind] <= 0 or not (event.request or notes.lists):
@@ -98,7 +97,7 @@ class Impressions:
             return False
         if run.mark(row, _mark(list_key)) and found:
             run.rows[row]["joined"] = True
-            self._count(variant, user, "picked", 1)
+            self._count(found.variant, user, "picked", 1)
             self.join.advance(now)
             if channel := self.join.click((user, list_key, item)):
                 self._journal.count("channel", channel, "picked")
@@ -154,12 +153,7 @@ class Impressions:
 
     def _count(self, variant: str | None, user: int, what: str, count: int) -> None:
         self._journal.count(what, by=count)
-        self._count_variant(variant, user, what, count)
-
-    def _count_variant(self, variant: str | None, user: int, what: str, count: int) -> None:
-        if variant is not None:
-            label = self._journal.label("variant", variant)
-            self._journal.count("variant", label, what, str(user % USER_GROUPS), by=count)
+        self._variants.count(variant, user, what, count)
 
 
 def _remember(notes: Notes, shown: ShownList, items: list[str]) -> tuple[list[str], np.ndarray]:

@@ -37,6 +37,7 @@ class Notes(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     lists: list[ShownList] = []  # the latest impressions, oldest first
     fields: Fields = {}
     ids: list[int] = []  # of the latest events other than feedback
+    variants: list[str] = []  # the labels of the variants that the user has been counted in
 
     def person(self, key: int, history: np.ndarray) -> Person:
         shown = np.frombuffer(b"".join([each.items for each in self.lists]), np.uint64)

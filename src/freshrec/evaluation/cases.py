@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 
 from freshrec.core.events import MAX_ITEMS, Event
 from freshrec.core.keys import key_of
-from freshrec.engine.impressions import USER_GROUPS
+from freshrec.engine.variants import USER_GROUPS
 
 REMEMBERED_LISTS = 50_000
 _SPARES = 50  # so that even a tiny sample finds enough of its cases after the warm-up

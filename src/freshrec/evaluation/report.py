@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 import numpy as np
 
-from freshrec.engine.impressions import USER_GROUPS
+from freshrec.engine.variants import USER_GROUPS
 from freshrec.serving.experiments import Estimate, Rate, difference, estimate
 
 TRENDING, LOGGED, CONSTANT = BASELINES = ("trending", "logged order", "constant rate")

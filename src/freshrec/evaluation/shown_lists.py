@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from freshrec.core.keys import keys_of
-from freshrec.engine.impressions import USER_GROUPS
+from freshrec.engine.variants import USER_GROUPS
 from freshrec.evaluation.cases import ShownList
 from freshrec.evaluation.metrics import log_losses, top_n_metrics
 from freshrec.evaluation.report import CONSTANT, LIST_DEPTH, LOGGED, TRENDING, Bin, Board, Table, exact

@@ -55,7 +55,10 @@ class Gate:
         self._barred[NOBODY] = 0
 
     def allows(self, slots: np.ndarray) -> np.ndarray:
-        """`NOBODY` stands for an item with no fields, which only a caller's own candidates can hold."""
+        return _judged(self.arrays, slots)
+
+    def allows_given(self, slots: np.ndarray) -> np.ndarray:
+        """For items that the caller names itself. `NOBODY` stands for an item with no fields."""
         return _judged(self.arrays, slots)
 
     def matches(self, conditions: Sequence[Condition], slots: np.ndarray) -> np.ndarray:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from freshrec.engine.impressions import USER_GROUPS
 from freshrec.engine.journal import OTHER
+from freshrec.engine.variants import USER_GROUPS
 
 MIN_GROUPS = 10  # with users in fewer groups than this there is no interval
 MIN_EVENTS = 10  # nor a verdict before two variants have this many clicks, or purchases, between them

@@ -141,7 +141,7 @@ class ListMaker:
         names = [item for item in dict.fromkeys(query.items) if item not in excluded]
         keys = keys_of(names)
         slots = self._models.catalogue.slots.find(keys)
-        allowed = self._recall.gate.allows(slots) & ~self._models.catalogue.is_withdrawn(keys, self._visit.now)
+        allowed = self._recall.gate.allows_given(slots) & ~self._models.catalogue.is_withdrawn(keys, self._visit.now)
         if len(self._served):
             allowed &= ~np.isin(keys.astype(np.uint32), self._served)
         self._names = [name for name, ok in zip(names, allowed.tolist(), strict=True) if ok]

@@ -10,7 +10,7 @@ from freshrec.core.events import Event, checked
 from freshrec.core.settings.section import Section
 from freshrec.core.times import parse_time
 
-EVENT_KEYS = tuple(field.encode_name for field in msgspec.structs.fields(Event))
+EVENT_KEYS = tuple(field.encode_name for field in msgspec.structs.fields(Event) if field.encode_name[0] != "_")
 GROUPS = ("fields", "context")  # the keys that hold named values, mapped as `fields.NAME`
 Format = Literal["csv", "jsonl", "parquet", "metarank", "gorse"]
 Text = Annotated[str, msgspec.Meta(min_length=1)]

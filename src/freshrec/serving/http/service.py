@@ -91,4 +91,8 @@ class Service:
         intake = check_events(raws, self._feedback_types)
         if not is_admin and (barred := ADMIN_TYPES.intersection(event.type for event in intake.events)):
             raise Refusal(403, f"type: {min(barred)} needs an admin key, so none of these events was taken")
+        if not is_admin:
+            arrival = home.now()
+            for event in intake.events:
+                event.public_arrival = arrival
         return home.ingest(intake, "http")
