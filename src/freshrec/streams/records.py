@@ -7,11 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from freshrec.core.errors import Unavailable
 from freshrec.core.events import Event
 from freshrec.core.intake import Rejection, check_events, read_json
 from freshrec.core.settings import Settings
 from freshrec.core.settings.sources import SourceSettings
 from freshrec.streams.kafka_log import Partition
+
+
+class SourceUnavailable(Unavailable):
+    """The records of `topic` cannot be decoded now, because its Schema Registry does not answer or refuses."""
+
+    def __init__(self, topic: str, message: str) -> None:
+        super().__init__(message)
+        self.topic = topic
 
 
 class RecordReader:
