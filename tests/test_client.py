@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from freshrec import Client, FreshrecError, InputError, Unavailable
-from freshrec import client as client_module
+from freshrec.core import http
 from tests.serving_support import KEYS, SITE, served
 from tests.support import click, ids, impression, item, tallies, taught
 
@@ -20,7 +20,7 @@ from tests.support import click, ids, impression, item, tallies, taught
 @pytest.fixture(autouse=True)
 def pauses(monkeypatch):
     taken = []
-    monkeypatch.setattr(client_module, "sleep", taken.append)
+    monkeypatch.setattr(http, "sleep", taken.append)
     return taken
 
 

@@ -1,33 +1,24 @@
 """A typed client for a remote server. It imports none of the engine."""
 
-import random
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
-from time import sleep
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import httpx
 import msgspec
 
 from freshrec.core.errors import FreshrecError, InputError, Unavailable
 from freshrec.core.events import ITEM_TYPES, Event, check_event, check_id, checked
+from freshrec.core.http import IDS_OF_A_USER, Line, reason_of, send_in_batches, with_retries
 from freshrec.core.intake import Receipt, Rejected, read_rows
 from freshrec.core.methods import Id, QueryMethods
 from freshrec.core.queries import Kind, Result, check_query
 
 BATCH_BYTES = 4 << 20
-# The server knows a repeat by its id among a user's latest 64 events other than feedback, and among the 2,000
-# entries of their history. A batch pushes no more than that through one user's memory, so a retry finds them all.
-IDS_OF_A_USER, ENTRIES_AN_ID = 64, 30
+# The server knows repeated feedback by its id among the 2,000 entries of a user's history. Counting this many
+# entries as one of `IDS_OF_A_USER` keeps a batch within those too.
+ENTRIES_AN_ID = 30
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 5.0
-_TRANSIENT = frozenset({408, 429, 502, 503, 504})
-
-
-class _Line(NamedTuple):
-    place: int
-    user: str | None
-    load: int  # how many of the user's remembered ids it may displace
-    text: bytes
 
 
 class Client(QueryMethods):
@@ -73,15 +64,10 @@ class Client(QueryMethods):
         A user's event with no `id` is given one, so that a retry counts once. If this raises, earlier batches stay
         taken: to repeat the whole call safely, give events ids of your own.
         """
-        total = Receipt()
-        for batch in self._batches(_lines(read_rows(events), total.rejected)):
-            answer = self._send("POST", "/v1/events", 422, content=b"\n".join(line.text for line in batch))
-            receipt = self._read(answer, Receipt)
-            total.accepted += receipt.accepted
-            total.duplicates += receipt.duplicates
-            total.rejected.extend(Rejected(batch[index].place, reason) for index, reason in receipt.rejected)
-        total.rejected.sort()
-        return total
+        malformed: list[Rejected] = []
+        receipt = send_in_batches(_lines(read_rows(events), malformed), self._post_events, self._batch, BATCH_BYTES)
+        receipt.rejected = sorted(receipt.rejected + malformed)
+        return receipt
 
     def item(self, item: Id) -> dict[str, Any] | None:
         """An item's fields, exact lifetime counts and neighbours. None if it is unknown."""
@@ -103,40 +89,20 @@ class Client(QueryMethods):
         given |= {"filter": options.get("filter"), "seen": {name: min(s, 1e15) for name, s in query.seen.items()}}
         return self._read(self._send("POST", f"/v1/{kind}", content=_encode(given)), Result)
 
-    def _batches(self, lines: Iterable[_Line]) -> Iterator[list[_Line]]:
-        batch: list[_Line] = []
-        size, counts = 0, dict[str | None, int]()
-        for line in lines:
-            is_full = len(batch) >= self._batch or size + len(line.text) > BATCH_BYTES
-            if batch and (is_full or counts.get(line.user, 0) + line.load > IDS_OF_A_USER):
-                yield batch
-                batch, size, counts = [], 0, {}
-            batch.append(line)
-            size += len(line.text) + 1
-            counts[line.user] = counts.get(line.user, 0) + line.load
-        if batch:
-            yield batch
+    def _post_events(self, body: bytes, _count: int) -> Receipt:
+        return self._read(self._send("POST", "/v1/events", 422, content=body), Receipt)
 
     def _send(self, method: str, path: str, expected: int = 200, **request: Any) -> httpx.Response:
-        for attempt in range(self._retries + 1):
-            pause = FIRST_PAUSE * 2 ** min(attempt, 10)
-            try:
-                answer = self._http.request(method, path, **request)
-            except httpx.TransportError as error:
-                cause = str(error) or type(error).__name__
-            else:
-                if answer.status_code in (200, expected):
-                    return answer
-                if answer.status_code == 400:
-                    raise InputError(_reason(answer))
-                cause = f"{answer.status_code}: {_reason(answer)}"
-                if answer.status_code not in _TRANSIENT:
-                    raise FreshrecError(f"{self._place}: {cause}")
-                asked = answer.headers.get("retry-after", "")
-                pause = max(pause, int(asked) if asked.isdecimal() else 0)
-            if attempt < self._retries:
-                sleep(min(pause, LONGEST_PAUSE) * random.uniform(1, 1.25))
-        raise Unavailable(f"{self._place}: {cause}")
+        pauses = (FIRST_PAUSE * 2 ** min(attempt, 10) for attempt in range(self._retries))
+        try:
+            answer = with_retries(lambda: self._http.request(method, path, **request), pauses, LONGEST_PAUSE)
+        except Unavailable as cause:
+            raise Unavailable(f"{self._place}: {cause}") from None
+        if answer.status_code in (200, expected):
+            return answer
+        if answer.status_code == 400:
+            raise InputError(reason_of(answer))
+        raise FreshrecError(f"{self._place}: {answer.status_code}: {reason_of(answer)}")
 
     def _read(self, answer: httpx.Response, kind: Any) -> Any:
         try:
@@ -145,7 +111,7 @@ class Client(QueryMethods):
             raise FreshrecError(f"{self._place} does not answer as freshrec does: {error}") from None
 
 
-def _lines(rows: Iterable[object], rejected: list[Rejected]) -> Iterator[_Line]:
+def _lines(rows: Iterable[object], rejected: list[Rejected]) -> Iterator[Line]:
     """Events are checked here too, since JSON would turn NaN into null and bytes into text without a word."""
     call = secrets.token_urlsafe(12)
     for place, row in enumerate(rows):
@@ -158,7 +124,7 @@ def _lines(rows: Iterable[object], rejected: list[Rejected]) -> Iterator[_Line]:
         user = None if event.type in ITEM_TYPES else event.owner
         if user and event.id is None:
             event.id = f"{call}-{place}"
-        yield _Line(place, user, _load(event) if user else 0, _encode(event))
+        yield Line(place, _encode(event), user, _load(event) if user else 0)
 
 
 def _load(event: Event) -> int:
@@ -172,10 +138,3 @@ def _plain(value: Any) -> Any:
 
 
 _encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
-
-
-def _reason(answer: httpx.Response) -> str:
-    try:
-        return answer.json()["error"]
-    except (ValueError, LookupError, TypeError):
-        return answer.reason_phrase

@@ -1,6 +1,5 @@
 """A freshrec server as the target of a replay."""
 
-import time
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -8,6 +7,7 @@ import httpx
 import msgspec
 
 from freshrec.core.errors import InputError, Unavailable
+from freshrec.core.http import Line, send_in_batches, with_retries
 from freshrec.core.intake import Receipt, Rejected, Unreadable
 from freshrec.streams.targets import Mark, Place, Subject, Target, local_records
 
@@ -15,6 +15,7 @@ BODY_BYTES = 8 << 20
 WAITS = (0.2, 0.5, 1, 2, 4, 8)  # seconds between tries, where the server does not say
 BUSY_SECONDS = 600  # how long a server may go on asking us to wait
 _ITEMS_A_PAGE = 10_000
+_encode = msgspec.json.Encoder().encode
 T = TypeVar("T")
 
 
@@ -43,30 +44,24 @@ class HttpTarget(Target):
         self._client.close()
 
     def send(self, events: list[object], place: Place, mark: Mark | None) -> Receipt:
-        receipt = Receipt(
-            rejected=[Rejected(i, each.reason) for i, each in enumerate(events) if isinstance(each, Unreadable)]
-        )
-        self._post(events, [index for index, each in enumerate(events) if not isinstance(each, Unreadable)], receipt)
-        receipt.rejected.sort()
+        lines, unsent = [], []
+        for index, event in enumerate(events):
+            if isinstance(event, Unreadable):
+                unsent.append(Rejected(index, event.reason))
+            elif len(text := _encode(event)) > BODY_BYTES:
+                unsent.append(Rejected(index, f"event: is larger than {BODY_BYTES} bytes"))
+            else:
+                lines.append(Line(index, text))
+        receipt = send_in_batches(lines, self._post_events, self.batch_events, BODY_BYTES)
+        receipt.rejected = sorted(receipt.rejected + unsent)
         return receipt
 
-    def _post(self, events: list[object], indices: list[int], receipt: Receipt) -> None:
-        body = msgspec.json.Encoder().encode_lines([events[index] for index in indices])
-        if len(body) > BODY_BYTES and len(indices) == 1:
-            receipt.rejected.append(Rejected(indices[0], f"event: is larger than {BODY_BYTES} bytes"))
-        elif len(body) > BODY_BYTES:
-            self._post(events, indices[: len(indices) // 2], receipt)
-            self._post(events, indices[len(indices) // 2 :], receipt)
-        elif indices:
-            response = self._request(
-                "POST", "/v1/events", content=body, headers={"Content-Type": "application/x-ndjson"}
-            )
-            answer = self._read(response, Receipt)
-            if answer.accepted + answer.duplicates + len(answer.rejected) != len(indices):
-                raise self._refusal(response)
-            receipt.accepted += answer.accepted
-            receipt.duplicates += answer.duplicates
-            receipt.rejected += [Rejected(indices[index], reason) for index, reason in answer.rejected]
+    def _post_events(self, body: bytes, count: int) -> Receipt:
+        response = self._request("POST", "/v1/events", content=body, headers={"Content-Type": "application/x-ndjson"})
+        receipt = self._read(response, Receipt)
+        if receipt.accepted + receipt.duplicates + len(receipt.rejected) != count:
+            raise self._refusal(response)
+        return receipt
 
     def visible_items(self) -> list[str]:
         items: list[str] = []
@@ -82,20 +77,10 @@ class HttpTarget(Target):
         return bool(subjects) and all(answer.status_code == 404 for answer in answers)
 
     def _request(self, method: str, path: str, **arguments: Any) -> httpx.Response:
-        waits, busy = iter(WAITS), 0.0
-        while True:
-            asked = ""
-            try:
-                response = self._client.request(method, path, **arguments)
-                if response.status_code not in (429, 502, 503, 504):
-                    return response
-                cause, asked = f"{response.status_code} {response.text[:200]}", response.headers.get("Retry-After", "")
-            except httpx.TransportError as error:
-                cause = str(error) or type(error).__name__
-            wait = max(int(asked), 0.1) if asked.isdecimal() else next(waits, None)
-            if wait is None or (busy := busy + wait) > BUSY_SECONDS:
-                raise Unavailable(f"{self._name}: {cause}; the same command will go on from here")
-            time.sleep(wait)
+        try:
+            return with_retries(lambda: self._client.request(method, path, **arguments), WAITS, WAITS[-1], BUSY_SECONDS)
+        except Unavailable as cause:
+            raise Unavailable(f"{self._name}: {cause}; the same command will go on from here") from None
 
     def _read(self, response: httpx.Response, shape: type[T]) -> T:
         if response.status_code not in (200, 422):
