@@ -1,6 +1,7 @@
 """A streaming recommender that answers from state that is milliseconds old."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -34,4 +35,9 @@ def __getattr__(name: str) -> Any:
     """Imports on first use, so that the client and `freshrec --help` do not load the engine."""
     if name not in __all__:
         raise AttributeError(f"module 'freshrec' has no attribute {name!r}")
+    if name == "Recommender" and not find_spec("freshrec.recommender"):
+        raise ImportError(
+            "Recommender needs the whole of freshrec, and only freshrec-client is installed. Install freshrec from "
+            "its wheel or repository, or use Client with a running server."
+        )
     return getattr(import_module(f"freshrec.{_MODULES.get(name, 'core.errors')}"), name)
