@@ -3,9 +3,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # uv trusts the system's certificates with this, as behind a company's proxy it must.
-INSTALL := UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --python $(BIN)/python --editable
+export UV_SYSTEM_CERTS := 1
+INSTALL := $(BIN)/uv pip install --python $(BIN)/python --editable
+# Gives the rest of a recipe's line the folder $scratch, and removes it afterwards.
+SCRATCH := scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT
 
-.PHONY: demo test lint services services-stop
+.PHONY: demo test quick bounds lowest lint browser services services-stop
 
 demo: $(VENV)/.installed
 	$(BIN)/freshrec demo $(ARGS)
@@ -13,11 +16,30 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-test
 	$(BIN)/pytest $(ARGS)
 
+quick: $(VENV)/.installed-test
+	$(BIN)/pytest -m "not services and not slow" --one-process -rfE $(ARGS)
+
+# Numba's cache does not know whether a kernel was compiled with bounds checks, so these get a cache of their own.
+bounds: $(VENV)/.installed-test
+	$(SCRATCH) && NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$$scratch" \
+		$(BIN)/pytest -m "not services" --one-process -rfE $(ARGS)
+
+# The oldest torch takes 5 GB, so uv's cache goes in the scratch folder too.
+lowest: | $(BIN)/uv
+	$(SCRATCH) && export UV_CACHE_DIR="$$scratch/cache" VIRTUAL_ENV="$$scratch/venv" \
+		&& $(BIN)/uv venv --quiet --python $(BIN)/python "$$VIRTUAL_ENV" \
+		&& $(BIN)/uv pip install --quiet --resolution lowest-direct . \
+		&& $(BIN)/uv pip install --quiet hypothesis pytest pytest-timeout \
+		&& "$$VIRTUAL_ENV/bin/pytest" tests/test_smoke.py $(ARGS)
+
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+browser: $(VENV)/.installed-test
+	$(BIN)/playwright install --with-deps --no-shell chromium
 
 services:
 	$(PYTHON) tools/services.py start
@@ -30,8 +52,9 @@ $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
 
+# torch's CPU build is gigabytes smaller than its default one, but has an index of its own, which some networks block.
 $(VENV)/.installed: pyproject.toml | $(BIN)/uv
-	$(INSTALL) .
+	$(INSTALL) . --torch-backend cpu || { echo "Trying again with torch from the default index."; $(INSTALL) .; }
 	@touch $@
 
 $(VENV)/.installed-test: pyproject.toml | $(BIN)/uv

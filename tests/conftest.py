@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ from freshrec.core.settings import Settings
 from tools.services import Kafka, Missing, Redis, Server
 
 REQUIRE_SERVICES = bool(os.environ.get("FRESHREC_REQUIRE_SERVICES"))
+SERVICE_FIXTURES = {"kafka", "redis_server", "program", "chromium"}
 
 hypothesis.settings.register_profile(
     "quick",
@@ -26,9 +28,27 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("quick")
 
 
-def pytest_configure() -> None:
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--one-process", action="store_true", help="Skip each test that starts another Python process.")
+
+
+def pytest_configure(config: pytest.Config) -> None:
     for name in [name for name in os.environ if name.startswith(PREFIX)]:
         del os.environ[name]
+    if config.getoption("--one-process"):
+        sys.addaudithook(skip_at_a_new_process)
+
+
+def skip_at_a_new_process(event: str, arguments: tuple) -> None:
+    if event == "subprocess.Popen" and str(Path(sys.executable).parent) in str(arguments[1]):
+        pytest.skip("starts another process")
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
+    for item in items:
+        if SERVICE_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("services")
 
 
 @pytest.fixture(autouse=True)
@@ -88,5 +108,14 @@ def cluster(kafka: Kafka, redis_server: Redis) -> Settings:
 
 
 @pytest.fixture(scope="session")
-def chromium(program: Callable[..., str]) -> str:
-    return program("chromium", "chromium-browser", "google-chrome")
+def chromium() -> str:
+    """The system's browser, or else the one that `make browser` fetches."""
+    if path := next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), ""):
+        return path
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        path = playwright.chromium.executable_path
+    if not Path(path).exists():
+        lacking("no browser: run `make browser`, or on Debian `sudo apt-get install chromium`")
+    return path
