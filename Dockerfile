@@ -5,7 +5,7 @@ COPY src /tmp/freshrec/src
 # torch's CPU build is gigabytes smaller than its default one, but has an index of its own, which some networks block.
 RUN pip install --no-cache-dir uv \
     && export UV_SYSTEM_PYTHON=1 UV_SYSTEM_CERTS=1 UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1 \
-    && { uv pip install /tmp/freshrec --torch-backend cpu || uv pip install /tmp/freshrec; } \
+    && { uv pip install '/tmp/freshrec[registry]' --torch-backend cpu || uv pip install '/tmp/freshrec[registry]'; } \
     && pip uninstall --yes uv \
     && rm -r /tmp/freshrec \
     && useradd --create-home --uid 10001 freshrec

@@ -28,7 +28,7 @@ bounds: $(VENV)/.installed-test
 lowest: | $(BIN)/uv
 	$(SCRATCH) && export UV_CACHE_DIR="$$scratch/cache" VIRTUAL_ENV="$$scratch/venv" \
 		&& $(BIN)/uv venv --quiet --python $(BIN)/python "$$VIRTUAL_ENV" \
-		&& $(BIN)/uv pip install --quiet --resolution lowest-direct . \
+		&& $(BIN)/uv pip install --quiet --resolution lowest-direct '.[registry]' \
 		&& $(BIN)/uv pip install --quiet hypothesis pytest pytest-timeout \
 		&& "$$VIRTUAL_ENV/bin/pytest" tests/test_smoke.py $(ARGS)
 
