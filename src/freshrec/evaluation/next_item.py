@@ -8,7 +8,7 @@ import numpy as np
 
 from freshrec.core.keys import key_of
 from freshrec.core.methods import Options
-from freshrec.core.queries import MAX_N, Result
+from freshrec.core.queries import Result
 from freshrec.core.times import DAY, HOUR, MINUTE, format_duration
 from freshrec.evaluation.cases import Basket
 from freshrec.evaluation.metrics import top_n_metrics
@@ -18,7 +18,7 @@ from freshrec.recommender import Recommender
 
 LAGS = (MINUTE, HOUR, DAY)
 NEW_ITEM_FEEDBACK = 10  # an item is new until it has had this much
-STALE_SPARES = 30  # a stale list is longer, so that it stays full once what the user has taken since is struck out
+STALE_SPARES = 30  # a second page, which fills a stale list up once what the user has taken since is struck out
 ALL, NEW_USERS, NEW_ITEMS, REPEATS = BREAKOUTS = ("all", "new users", "new items", "repeats")
 
 
@@ -39,11 +39,15 @@ class NextItem:
         self._listed: defaultdict[System, set[str]] = defaultdict(set)
 
     def ask_early(self, basket: Basket, lag: float) -> None:
-        """Call `lag` seconds before the basket, in the log's time."""
-        n = min(self._n + STALE_SPARES, MAX_N)
+        """Call `lag` seconds before the basket, in the log's time.
+
+        The first page is the very query of the live row, since a longer list may begin with other items.
+        """
+        options = _options(basket) | self._scenario
         for name, recommender in self._recommenders.items():
-            result = recommender.recommend(basket.user, n, **_options(basket) | self._scenario)
-            self._stale[basket][name, lag] = _items(result)
+            first = recommender.recommend(basket.user, self._n, **options)
+            spares = recommender.recommend(basket.user, STALE_SPARES, **options | {"after": first.request})
+            self._stale[basket][name, lag] = _items(first) + _items(spares)
 
     def score(self, basket: Basket) -> None:
         past, stale = self._past(basket), self._stale.pop(basket, {})
@@ -59,9 +63,11 @@ class NextItem:
         for system, items in lists.items():
             self._listed[system].update(items)
         for name in self._recommenders if stale else ():
-            self._staleness.add((name, LIVE), basket.group, top_n_metrics(lists[name, None], finds, self._n))
+            live = lists[name, None]
+            self._staleness.add((name, LIVE), basket.group, top_n_metrics(live, finds, self._n))
+            struck = past.taken - set(map(key_of, live))  # a scenario may let seen items into the live list
             for lag in (lag for lag in LAGS if (name, lag) in stale):
-                unseen = [item for item in stale[name, lag] if key_of(item) not in past.taken]
+                unseen = [item for item in stale[name, lag] if key_of(item) not in struck]
                 self._staleness.add((name, format_duration(lag)), basket.group, top_n_metrics(unseen, finds, self._n))
 
     def tables(self) -> dict[str, Table]:
