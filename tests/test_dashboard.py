@@ -80,6 +80,23 @@ def test_panels_follow_the_server_from_empty(page):
     expect(page.locator("#state")).to_have_text("the server does not answer")
 
 
+def test_each_experiment_has_its_table_and_its_warning(page):
+    experiments = {"home": {"plain": 1, "new": 1}, "cart": {"plain": 1, "new": 1}}
+    events = [impression(n, ["moon"], scenario="home", variant=("plain", "new")[n % 2]) for n in range(60)]
+    events += [impression(n, ["moon"], scenario="cart", variant="plain") for n in range(60)]
+    with served(events, settings={"scenarios": {"plain": {}, "new": {}}, "experiments": experiments}) as site:
+        page.goto(site.url)
+        home, cart = (page.locator(".experiment", has_text=name) for name in experiments)
+        expect(cart).to_contain_text(
+            "Sample ratio mismatch. Users are not split as configured (plain 50.0%, new 50.0%)"
+        )
+        expect(cart.locator("tr", has_text="baseline")).to_contain_text("plain60")
+        expect(home.locator("tr", has_text="baseline")).to_contain_text("plain30")
+        expect(home).not_to_contain_text("mismatch")
+        metrics = site.http.get("/metrics").text
+        assert 'mismatch{experiment="cart"} 1' in metrics and 'mismatch{experiment="home"} 0' in metrics
+
+
 def test_looking_up_a_user_and_following_a_link_to_an_item(page, monkeypatch):
     with served() as site:
         page.goto(site.url)
@@ -104,7 +121,7 @@ def test_text_from_users_stays_text(page):
     events = [
         item(MARKUP, title=MARKUP, category=MARKUP, **{MARKUP: [MARKUP]}),
         {"type": "user", "user": MARKUP, "fields": {MARKUP: MARKUP}},
-        impression(MARKUP, [MARKUP], variant=MARKUP),
+        impression(MARKUP, [MARKUP], scenario=MARKUP, variant=MARKUP),
         click(MARKUP, MARKUP),
     ]
     with served(events) as site:

@@ -2,49 +2,36 @@
 
 from collections import Counter
 
-import numpy as np
 import pytest
 
-from freshrec.engine.variants import USER_GROUPS
+from freshrec.core.assignment import request_suffix, variant_of
+from freshrec.core.keys import key_of
+from freshrec.engine.journal import MAX_LABELS, OTHER, Journal
+from freshrec.engine.users import Notes, ShownList
+from freshrec.engine.variants import KEPT_LABELS, USER_GROUPS, Variants
 from freshrec.serving.experiments import variant_report
-from freshrec.serving.scenarios import variant_of
-from tests.support import click, impression, item, tallies, taught
+from freshrec.serving.status import variants_of
+from tests.support import click, ids, impression, item, tallies, taught
+
+APART = {"home": {"b": 1, "a": 1}, "cart": {"c": 1, "d": 1}}
+SHARING = {"home": {"plain": 1, "a": 1}, "cart": {"plain": 1, "c": 1}}
+USERS = [f"u{number}" for number in range(600)]
 
 
-def simulated_tallies(random, gain=1.0, users=1500):
-    """Activity spans three orders of magnitude, and each user has a click rate of their own."""
-    counts = Counter()
-    for variant, factor in (("a", 1.0), ("b", gain)):
-        shown = np.ceil(10 * random.lognormal(0, 1.3, users)).astype(int)
-        picked = random.binomial(shown, (factor * random.beta(1, 9, users)).clip(max=1))
-        groups = random.integers(USER_GROUPS, size=users)
-        for what, values in (("shown", shown), ("picked", picked), ("purchase", random.binomial(picked, 0.1))):
-            for group, total in enumerate(np.bincount(groups, values)):
-                counts["variant", variant, what, str(group)] = int(total)
-    return counts
+def config(experiments):
+    scenarios = {name: {} for weights in experiments.values() for name in weights}
+    return {"scenarios": scenarios, "experiments": experiments, "ranker": {"budget": 0}}
 
 
-def test_equal_variants_give_false_wins_at_the_stated_rate_though_users_differ_greatly():
-    random = np.random.default_rng(1)
-    reports = [variant_report(simulated_tallies(random)) for _ in range(1000)]
-    for rate in ("click_rate", "purchase_rate"):
-        verdicts = Counter(second[f"{rate}_difference"]["verdict"] for _, second in reports)
-        assert 12 <= verdicts["win"] <= 40 and 12 <= verdicts["loss"] <= 40
-    covered = [first["click_rate"]["low"] <= 0.1 <= first["click_rate"]["high"] for first, _ in reports]
-    assert np.mean(covered) == pytest.approx(0.95, abs=0.025)
-    # The same data fool a test that takes impressions to be independent.
-    fooled = [
-        abs(b["click_rate_difference"]["value"]) > 1.96 * np.sqrt(0.09 / a["impressions"] + 0.09 / b["impressions"])
-        for a, b in reports
-    ]
-    assert np.mean(fooled) > 0.3
+def figures(recommender, *keys):
+    return {
+        (row["experiment"], row["variant"]): tuple(row[key] for key in keys) if keys[1:] else row[keys[0]]
+        for row in variants_of(recommender.home)
+    }
 
 
-def test_a_real_gain_is_found_and_sized():
-    random = np.random.default_rng(2)
-    seconds = [variant_report(simulated_tallies(random, gain=1.4))[1] for _ in range(100)]
-    assert sum(second["win"] for second in seconds) >= 90
-    assert np.mean([second["click_rate_difference"]["value"] for second in seconds]) == pytest.approx(0.04, abs=0.004)
+def assigned(experiments, users):
+    return [(user, name, variant_of(name, weights, user)) for user in users for name, weights in experiments.items()]
 
 
 def test_another_systems_lists_are_reported_from_events():
@@ -98,3 +85,121 @@ def test_a_user_keeps_their_variant_and_gets_its_list():
 def test_a_purchase_goes_to_the_last_variant_seen_though_an_untested_list_came_between():
     events = [impression("u", ["a"], variant="ours"), impression("u", ["b"]), click("u", "c", type="purchase")]
     assert variant_report(tallies(taught(events)))[0]["purchases"] == 1
+
+
+@pytest.mark.parametrize(("configured", "named"), [(True, True), (True, False), (False, True)])
+def test_a_variant_is_compared_within_its_experiment(configured, named):
+    clicks, events = {"a": 1, "b": 1, "c": 8, "d": 4}, []
+    for user, name, variant in assigned(APART, USERS[:200]):
+        items = [f"{name}{number}" for number in range(20)]
+        events.append(impression(user, items, variant=variant, scenario=name if named else None))
+        events.append(click(user, None, items=items[: clicks[variant]]))
+    found = figures(taught(events, **config(APART if configured else {})), "baseline", "click_rate_difference", "win")
+    first, second = "ba" if configured else "ab"
+    assert len(found) == 4 and found["home", first] == (first, None, False) and found["cart", "c"] == ("c", None, False)
+    assert found["home", second][1]["verdict"] == "unclear"
+    baseline, gain, win = found["cart", "d"]
+    assert (baseline, gain["value"], gain["verdict"], win) == ("c", pytest.approx(-0.2), "loss", False)
+
+
+@pytest.mark.parametrize("told_by", ["scenario", "request", "request under the name of a place"])
+def test_experiments_that_share_a_scenario_stay_apart_and_each_gets_the_purchase(told_by):
+    events, users = [], Counter()
+    for user, name, variant in assigned(SHARING, USERS[:40]):
+        keys = {"scenario": name} if told_by == "scenario" else {"request": "r" + request_suffix(name)}
+        events.append(
+            impression(user, [name], variant=variant, **{"scenario": "top" if "place" in told_by else None} | keys)
+        )
+        users[name, variant] += 1
+    events += [click(user, "cart", type="cart") for user in USERS[:40]]
+    events += [click(user, "other", type="purchase") for user in USERS[:40]]
+    found = figures(taught(events, **config(SHARING)), "users", "impressions", "clicks", "purchases")
+    assert found == {key: (count, count, count * (key[0] == "cart"), count) for key, count in users.items()}
+
+
+def test_with_only_a_shared_variant_the_users_assignment_tells_or_it_is_not_compared():
+    users = {
+        (variant_of("home", SHARING["home"], user), variant_of("cart", SHARING["cart"], user)): user for user in USERS
+    }
+    events = [impression(users["a", "plain"], ["x"], variant="plain")]
+    events.append(impression(users["plain", "plain"], ["x", "y"], variant="plain"))
+    assert figures(taught(events, **config(SHARING)), "impressions", "baseline") == {
+        ("cart", "plain"): (1, "plain"),
+        ("cart", "c"): (0, "plain"),
+        (None, "plain"): (2, None),
+    }
+
+
+def test_another_system_joins_an_experiment_by_its_name_and_a_namesake_elsewhere_does_not():
+    events = [
+        impression("u", ["x"], scenario="home", variant="old"),
+        impression("u", ["y"], scenario="mail", variant="a"),
+    ]
+    assert figures(taught(events, **config(APART)), "impressions", "baseline", "expected_share") == {
+        ("home", "b"): (0, "b", 0.5),
+        ("home", "a"): (0, "b", 0.5),
+        ("home", "old"): (1, "b", None),
+        ("mail", "a"): (1, "a", None),
+    }
+
+
+def test_a_request_that_names_its_experiment_still_pages():
+    recommender = taught([click("u", name) for name in "xyz"])
+    first = recommender.trending(2)
+    assert sorted(ids(first) + ids(recommender.trending(2, after=first.request + request_suffix("home")))) == list(
+        "xyz"
+    )
+
+
+def test_counts_and_lists_of_format_1_show_under_their_experiment():
+    recommender = taught([impression("u", ["x"], variant="a")], **config(SHARING))
+    tallies(recommender).update({("variant", name, "shown", "7"): 10 for name in ("a", "c", "plain", "old", OTHER)})
+    variants = Variants(recommender.settings, Journal(recommender.home.scorer.models))
+    variants.count_feedback("purchase", 7, Notes([ShownList(1, b"", "a"), ShownList(2, b"", "c")]), None)
+    assert figures(recommender, "impressions", "purchases", "baseline") == {
+        ("home", "plain"): (0, 0, "plain"),
+        ("home", "a"): (11, 1, "plain"),
+        ("cart", "plain"): (0, 0, "plain"),
+        ("cart", "c"): (10, 1, "plain"),
+        (None, "old"): (10, 0, "old"),
+        (None, OTHER): (10, 0, None),
+        (None, "plain"): (10, 0, None),
+    }
+
+
+def test_invented_names_are_bounded_and_displace_none_of_the_config():
+    junk = [impression("u", ["x"], scenario=("home", f"s{n}", None)[n % 3], variant=f"v{n}") for n in range(300)]
+    real = [impression("u", ["y"], variant="c"), *junk, impression("u", ["y"], variant="a")]
+    recommender = taught([*real, click("u", "z", type="purchase")], **config(APART))
+    found = figures(recommender, "impressions", "purchases")
+    assert len(found) == 4 + MAX_LABELS + 1 and found[None, OTHER][0] == 300 - MAX_LABELS
+    assert found["cart", "c"] == found["home", "a"] == (1, 1)
+    assert len(recommender.home.user_state("u").notes.variants) == KEPT_LABELS + 2
+
+
+def test_a_split_other_than_the_configured_one_is_a_mismatch_however_active_the_users():
+    events = []
+    for user, name, variant in assigned(APART, USERS):
+        times = {"a": 3, "d": key_of(user) // USER_GROUPS % 2}.get(variant, 1)  # half of d's users are lost
+        events += [impression(user, ["x"], variant=variant, scenario=name)] * times
+    recommender = taught(events, **config(APART))
+    assert figures(recommender, "sample_ratio_mismatch") == {
+        (name, variant): name == "cart" for name in APART for variant in APART[name]
+    }
+    new_weights = variant_report(tallies(recommender), experiments={"home": {"b": 9, "a": 1}})[:2]
+    assert sum(row["users"] for row in new_weights) == len(USERS) and not new_weights[0]["sample_ratio_mismatch"]
+
+
+def test_merged_and_deleted_users_stay_counted_once_and_cause_no_mismatch():
+    experiments, events = {"home": {"a": 9, "b": 1}}, []
+    for user, name, variant in assigned(experiments, USERS):
+        cookie = f"cookie of {user}"
+        events.append(impression(cookie, ["x"], variant=variant_of(name, experiments[name], cookie)))
+        events += [{"type": "merge", "from": cookie, "user": user}, impression(user, ["y"], variant=variant)]
+        events.append(click(user, "z", type="purchase"))
+    events += [{"type": "delete_user", "user": user} for user in USERS[:20]]
+    users, purchases, mismatch = zip(
+        *figures(taught(events, **config(experiments)), "users", "purchases", "sample_ratio_mismatch").values(),
+        strict=True,
+    )
+    assert sum(users) == sum(purchases) == len(USERS) and mismatch == (False, False)

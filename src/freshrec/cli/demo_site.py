@@ -6,16 +6,16 @@ from collections.abc import Iterator
 import click
 
 from freshrec.client import Client
+from freshrec.core.assignment import variant_of
 from freshrec.core.queries import Entry
 from freshrec.core.times import HOUR
-from freshrec.serving.scenarios import variant_of
 from freshrec.simulator import Simulator, World
 
 VISITS_A_SECOND = 40  # at most
 HISTORY_EVENTS = 6000
 LIST_LENGTH = 8
 BAD_EVENT_EVERY = 1000  # visits; so that the dashboard has a rejection to show
-VARIANTS = {"personal": 3.0, "most-read": 1.0}
+EXPERIMENT, VARIANTS = "demo", {"personal": 3.0, "most-read": 1.0}
 NEWCOMER = "newcomer"
 
 
@@ -49,11 +49,12 @@ class SimulatedSite:
     def visit(self) -> None:
         """One visitor gets a list from their side of an A/B test, and reacts to it."""
         user, _, context, arrivals = self._simulator.visit(at=time.time())
-        variant = variant_of("demo", VARIANTS, user)
+        variant = variant_of(EXPERIMENT, VARIANTS, user)
         ask = self._client.recommend if variant == "personal" else self._client.trending
         result = ask(user=user, n=LIST_LENGTH, context=context)
         shown = [entry.item for entry in result.items]
-        events = arrivals + self._simulator.react(user, shown, result.request, context, variant=variant)
+        reaction = self._simulator.react(user, shown, result.request, context, scenario=EXPERIMENT, variant=variant)
+        events = arrivals + reaction
         if self.visits % BAD_EVENT_EVERY == 0:
             events.append({"type": "clik", "user": user, "item": "a1"})
         self._client.ingest(events)

@@ -1,10 +1,12 @@
 """A report as titled grids of text, which the terminal and the page both show."""
 
-from typing import NamedTuple
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from freshrec.evaluation.next_item import ALL, NEW_ITEM_FEEDBACK, NEW_ITEMS, NEW_USERS, REPEATS
 from freshrec.evaluation.report import LIST_DEPTH, LIVE, Report, Row, Table
-from freshrec.serving.experiments import Estimate, verdict
+from freshrec.serving.intervals import Estimate, verdict
 
 MARKS = {"win": "better", "loss": "worse"}
 _BREAKOUTS = {
@@ -16,6 +18,7 @@ _BREAKOUTS = {
 _STALENESS = "Stale state", "The same baskets, answered from models and histories as they stood that long before."
 _SHOWN_LISTS = "Shown lists", "Each list is shuffled and put in order again. Lists with no click are left out."
 _CLICK_RATE = "Click rate", "Predicted for each impression at its real position. A lower log loss is better."
+_EXPERIMENT = "What users did with the lists that the log shows. The intervals hold under repeated looks."
 
 
 class Cell(NamedTuple):
@@ -50,6 +53,7 @@ def grids(report: Report) -> list[Grid]:
         ("click_rate", _CLICK_RATE, report.click_rate, "impressions", 0),
     ]
     found += [_grid(key, *words, table, unit, n) for key, words, table, unit, n in others if table]
+    found += [_experiment(name, list(rows)) for name, rows in groupby(report.variants, itemgetter("experiment"))]
     return sorted(found, key=lambda grid: grid.key in (NEW_USERS, NEW_ITEMS, REPEATS))
 
 
@@ -69,6 +73,20 @@ def _grid(key: str, title: str, about: str, table: Table, unit: str, n: int) -> 
     ]
     headings += [f"{headings[0].partition('@')[0]} vs {rival}" for rival in rivals]
     return Grid(key, title, about, f"{table.cases:,} {unit}", headings, lines)
+
+
+def _experiment(name: str | None, rows: list[dict[str, Any]]) -> Grid:
+    lines = []
+    for row in rows:
+        gains = [row["click_rate_difference"], row["purchase_rate_difference"]]
+        cells = [cell(row["click_rate"]), cell(row["purchase_rate"])]
+        cells += [cell(gain, "+")._replace(verdict=gain["verdict"]) if gain else Cell() for gain in gains]
+        lines.append(Line(row["variant"], False, cells))
+    size = f"{sum(row['impressions'] for row in rows):,} impressions"
+    if rows[0]["sample_ratio_mismatch"]:
+        size += ", sample ratio mismatch"
+    headings = ["click rate", "purchase rate", "clicks vs first", "purchases vs first"]
+    return Grid("variants", f"Experiment {name}" if name else "Other variants", _EXPERIMENT, size, headings, lines)
 
 
 def cell(estimate: Estimate, sign: str = "") -> Cell:

@@ -81,6 +81,8 @@ def _cell(cell: Cell) -> str:
 
 
 def _plots(report: Report, grid: Grid) -> str:
+    if grid.key == "variants":
+        return ""
     if grid.key == "click_rate":
         series = [
             Curve(_style(report, name), [(each.predicted, each.observed) for each in bins])

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from freshrec.engine.variants import USER_GROUPS
-from freshrec.serving.experiments import Estimate, Rate, difference, estimate
+from freshrec.serving.intervals import Estimate, Rate, difference, estimate
 
 TRENDING, LOGGED, CONSTANT = BASELINES = ("trending", "logged order", "constant rate")
 LIVE = "live"
@@ -43,6 +44,7 @@ class Report(msgspec.Struct):
     shown_lists: Table | None
     click_rate: Table | None
     calibration: dict[str, list[Bin]]
+    variants: list[dict[str, Any]]  # the A/B tests in the log, as /v1/variants gives them for the first config
     notes: list[str] = []
 
 

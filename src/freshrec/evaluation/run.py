@@ -15,6 +15,7 @@ from freshrec.evaluation.next_item import LAGS, NextItem
 from freshrec.evaluation.report import BASELINES, Report
 from freshrec.evaluation.shown_lists import ShownLists
 from freshrec.recommender import Recommender
+from freshrec.serving.status import variants_of
 
 BATCH_EVENTS = 4096
 
@@ -57,6 +58,7 @@ def evaluate(read: Callable[[], Iterable[Event]], configs: Mapping[str, Settings
             shown_lists=shown.orders(),
             click_rate=shown.click_rate(),
             calibration=shown.calibration(),
+            variants=variants_of(next(iter(recommenders.values())).home),
         )
     if missing := [format_duration(lag) for lag in LAGS if lag not in lags]:
         report.notes.append(f"the warm-up spans too little time to test state that is {' or '.join(missing)} old")

@@ -13,7 +13,7 @@ from freshrec.evaluation.metrics import log_losses, top_n_metrics
 from freshrec.evaluation.report import CONSTANT, LIST_DEPTH, LOGGED, TRENDING, Bin, Board, Table, exact
 from freshrec.online_models.quality import roc_auc
 from freshrec.recommender import Recommender
-from freshrec.serving.experiments import Rate, estimate
+from freshrec.serving.intervals import Rate, estimate
 
 BINS = 10
 

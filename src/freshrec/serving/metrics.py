@@ -75,6 +75,7 @@ class StatusMetrics(Collector):
             status = watch.status()
             yield from _traffic(status)
             yield from _models(status)
+            yield _mismatches(status)
 
 
 def _traffic(status: Status) -> Iterator[Metric]:
@@ -101,6 +102,11 @@ def _models(status: Status) -> Iterator[Metric]:
     yield _gauge("model_age_seconds", "Time since the trainer published each model", "model", ages)
     yield _gauge("used", "How much there is", "of", {name: each.used for name, each in status.usage.items()})
     yield _gauge("budget", "How much there may be", "of", {name: each.budget for name, each in status.usage.items()})
+
+
+def _mismatches(status: Status) -> Metric:
+    found = {row["experiment"]: row["sample_ratio_mismatch"] for row in status.variants if row["experiment"]}
+    return _gauge("sample_ratio_mismatch", "1 if users are not split as the config says", "experiment", found)
 
 
 def _counter(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:

@@ -5,6 +5,7 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 
 import numpy as np
 
+from freshrec.core.assignment import SUFFIX_MARK
 from freshrec.core.errors import InputError
 
 MAX_PAGED_ITEMS = 1500
@@ -23,7 +24,8 @@ def served_before(request: str | None) -> np.ndarray:
         return NOTHING_SERVED
     try:
         if request[0] == "r":
-            return np.frombuffer(urlsafe_b64decode(request[1:] + "=="), "<u4", offset=_NONCE_BYTES)
+            packed = request[1:].partition(SUFFIX_MARK)[0]
+            return np.frombuffer(urlsafe_b64decode(packed + "=="), "<u4", offset=_NONCE_BYTES)
     except ValueError:
         pass
     raise InputError("after: must be the `request` of an earlier result")

@@ -1,13 +1,12 @@
 """Finds a query's scenario, and fills in the options that the query leaves open."""
 
-from itertools import accumulate
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from freshrec.core.assignment import variant_of
 from freshrec.core.errors import unknown
 from freshrec.core.filters import Condition, parse_filter
-from freshrec.core.keys import key_of
 from freshrec.core.queries import Query
 from freshrec.core.settings import Settings
 from freshrec.core.settings.scenarios import Scenario
@@ -51,10 +50,3 @@ class Scenarios:
         if (plan := self.plans.get(variant or name)) is None:
             raise unknown("scenario", name, [*self.plans, *self._experiments])
         return plan.complete(query), plan, variant
-
-
-def variant_of(experiment: str, weights: dict[str, float], user: str | None) -> str:
-    """Stable for a user, and independent between experiments. A query with no user gets the first scenario."""
-    point = key_of(f"{experiment}\0{user}") / 2**64 * sum(weights.values()) if user else 0.0
-    limits = zip(weights, accumulate(weights.values()), strict=True)
-    return next((name for name, limit in limits if point < limit), next(iter(weights)))

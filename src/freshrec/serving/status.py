@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from prometheus_client import ProcessCollector
 
+from freshrec.core.assignment import Experiments
 from freshrec.core.errors import FreshrecError
 from freshrec.serving.experiments import variant_report
 from freshrec.streams.home import Home
@@ -29,6 +30,7 @@ class Status(NamedTuple):
     quality: dict[str, dict[str, float | None]]  # by model
     attachments: dict[str, dict[str, Any]]  # what each published model says of itself
     usage: dict[str, Usage]
+    variants: list[dict[str, Any]]
 
     def family(self, name: str) -> dict[str, int]:
         """The tallies (name, label), by label."""
@@ -83,7 +85,8 @@ class Watch:
             }
             published = {name: attachment.status() for name, attachment in attachments.items()}
         reports = {name: report for name, model in quality.items() if (report := model.report())}
-        return Status(tallies, reports, published, usage | (self._stored.get() or {}))
+        usage |= self._stored.get() or {}
+        return Status(tallies, reports, published, usage, _variant_rows(tallies, settings.experiments))
 
     def overview(self) -> dict[str, Any]:
         """The answer of /v1/status."""
@@ -103,7 +106,7 @@ class Watch:
             "picked": status.tallies["picked",],
             "join_rate": status.join_rate,
             "channels": status.channels,
-            "variants": variant_report(status.tallies, _variant_order(self._home)),
+            "variants": status.variants,
             "quality": status.quality,
             "attachments": status.attachments,
             "usage": {name: each._asdict() for name, each in usage.items()},
@@ -118,9 +121,10 @@ class Watch:
 def variants_of(home: Home) -> list[dict]:
     with home.lock:
         tallies = home.scorer.models.tallies.copy()
-    return variant_report(tallies, _variant_order(home))
+    return _variant_rows(tallies, home.settings.experiments)
 
 
-def _variant_order(home: Home) -> list[str]:
-    """An experiment's first scenario is its baseline."""
-    return [scenario for weights in home.settings.experiments.values() for scenario in weights]
+def _variant_rows(tallies: Counter[tuple[str, ...]], experiments: Experiments) -> list[dict[str, Any]]:
+    """The config's scenarios keep their order also where impressions put them under another name."""
+    order = [scenario for weights in experiments.values() for scenario in weights]
+    return variant_report(tallies, order, experiments)

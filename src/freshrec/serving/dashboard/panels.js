@@ -35,7 +35,7 @@ export function showStatus(status) {
   fill("tiles", tiles(status));
   fill("traffic", traffic(Object.keys(totals).filter((name) => samples.some((sample) => sample[name]))));
   panel("channels", [status.channels, status.served.channels], channels);
-  panel("variants", status.variants, variants);
+  panel("variants", status.variants, experiments);
   panel("quality", status.quality, quality);
   panel("rejections", [status.rejections, status.rejected], rejections);
   panel("usage", status.usage, usage);
@@ -80,20 +80,34 @@ function channels([tallies, offered]) {
   ];
 }
 
+function experiments(rows) {
+  if (!rows.length) return hint("No impression has named a variant yet.");
+  return [...Map.groupBy(rows, (row) => row.experiment)].map(([name, own]) =>
+    el("div", "experiment", el("h3", "", name ?? "No experiment named"), mismatch(own), variants(own)),
+  );
+}
+
+function mismatch(rows) {
+  if (!rows[0].sample_ratio_mismatch) return null;
+  const split = rows.filter((row) => row.expected_share).map((row) => `${row.variant} ${percent(row.expected_share)}`);
+  const advice = `Users are not split as configured (${split.join(", ")}), so these results may be biased.`;
+  return el("p", "warning", el("b", "", "Sample ratio mismatch. "), advice);
+}
+
 function variants(rows) {
   const top = Math.max(1e-9, ...rows.map((row) => row.click_rate.high ?? 0)) * 1.05;
   const interval = ({ low, high }) => low != null && el("small", "", `${percent(low)} to ${percent(high)}`);
   const verdict = (name) => el("span", `pill ${{ win: "good", loss: "bad" }[name] ?? ""}`, name);
   const cells = rows.map((row) => [
     row.variant,
+    count(row.users),
     count(row.impressions),
     [percent(row.click_rate.value), interval(row.click_rate)],
     row.click_rate.low != null && bar(row.click_rate.low / top, row.click_rate.high / top),
     [count(row.purchases), row.purchases > 0 && interval(row.purchase_rate)],
-    verdict(row.click_rate_difference?.verdict ?? "baseline"),
+    verdict(row.click_rate_difference?.verdict ?? (row.baseline == null ? "not compared" : "baseline")),
   ]);
-  const headings = ["Variant", "Shown", "Click rate", "", "Purchases", "Clicks"];
-  return table(headings, cells, "No impression has named a variant yet.");
+  return table(["Variant", "Users", "Shown", "Click rate", "", "Purchases", "Clicks"], cells);
 }
 
 function quality(models) {

@@ -98,7 +98,7 @@ def openapi() -> Schema:
     readiness = {"200": _answer("Loaded and caught up.", health), "503": _answer("Not yet.", health)}
     operations = {
         "/v1/items": _guarded("admin", "The ids of the visible catalogue, in order.", page, after, size),
-        "/v1/variants": _guarded("admin", "Rates by variant, with intervals by user.", record),
+        "/v1/variants": _guarded("admin", "Each experiment's variants, against its baseline.", record),
         "/v1/status": _guarded("admin", "All that the dashboard shows.", record),
         "/metrics": metrics,
         "/healthz": {"summary": "Liveness.", "responses": {"200": {"description": "The process answers."}}},
