@@ -35,7 +35,14 @@ def test_a_log_line_is_json_with_its_extra_fields():
 
 
 @pytest.mark.parametrize(
-    "url", ["redis://:hunter2@h:1", "rediss://ann:hun@ter2@h/0", "redis://h:1?db=0&password=hunter2"]
+    "url",
+    [
+        "redis://:hunter2@h:1",
+        "rediss://ann:hun@ter2@h/0",
+        "redis://h:1?db=0&password=hunter2",
+        "redis+sentinel://h:1,g:2/main?sentinel_password=hunter2",
+        "rediss+sentinel://:hunter2@h:1,g:2/main/0?sentinel_password=hunter2&ssl_password=hunter2",
+    ],
 )
 def test_a_password_in_a_url_is_masked(url):
     line = logged(f"cannot reach {url} now", url=url)

@@ -76,7 +76,10 @@ def test_each_entry_names_the_one_before_and_a_fold_trims_them(store):
     store.fold(positions[1], snapshot)
     store.fold(positions[0], b"an older one")
     assert store.snapshot() == (positions[1], snapshot)
-    assert [entry.position for entry in store.entries(0)] == positions[2:]
+    assert [entry.position for entry in store.entries(2)] == positions[2:]
+    store.fold(positions[2], b"the next")
+    kept = [entry.position for entry in store.entries(0)]
+    assert kept == (positions[2:] if isinstance(store, RedisStore) else [])  # Redis keeps a margin for its readers
 
 
 def test_inboxes_keep_their_order_and_rejections_are_bounded(store):

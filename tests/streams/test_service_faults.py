@@ -129,7 +129,7 @@ def test_a_server_paused_until_the_stream_was_trimmed_reloads(running):
             with home.lock:
                 before = home.scorer
                 far = home._replica.position.number + 20
-                eventually(lambda: (stored := running.store.snapshot()) and stored[0].number > far)
+                eventually(lambda: (kept := running.store.entries(0)) and kept[0].position.number > far)
         running.assert_exact(feed.sent)
         eventually(lambda: clicks_seen_by(home) == len(feed.sent))
         assert home.scorer is not before

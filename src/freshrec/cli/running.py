@@ -13,9 +13,9 @@ import msgspec
 from freshrec.core.settings import Settings
 from freshrec.core.times import format_time
 
-_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:|[?&]password=)((?<=:)\S+(?=@)|(?<==)[^&\s]+)")
+_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:|[?&]\w*password=)((?<=:)\S+(?=@)|(?<==)[^&\s]+)")
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
-_CHATTY = ("aiokafka", "faust", "httpx", "kafka", "mode")
+_CHATTY = ("aiokafka", "faiss", "faust", "httpx", "kafka", "mode")
 
 
 class JsonLines(logging.Formatter):

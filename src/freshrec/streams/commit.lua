@@ -1,6 +1,5 @@
-#!lua
--- One commit. Redis cannot roll back, so all that can fail comes before the first write. The line above makes
--- Redis refuse the whole script when it is out of memory, rather than stop it half way.
+-- One commit. Redis cannot roll back, so all that can fail comes before the first write. A Redis that is out of
+-- memory or read-only refuses a script's first write or none, so it never stops one half way.
 --
 -- KEYS: cursors, head, stream, backup, then every other key that is written
 -- ARGV: the type of each key; how many cursors are expected, and their names and values; the new entry's token

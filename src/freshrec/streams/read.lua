@@ -1,4 +1,3 @@
-#!lua flags=no-writes
 -- The rows ARGV of each table in KEYS, as of one moment. Unlike MULTI, this works while Redis is out of memory.
 local tables = {}
 for index, key in ipairs(KEYS) do

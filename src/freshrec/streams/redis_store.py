@@ -1,5 +1,6 @@
 """The state store of the scaled-out home."""
 
+import re
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,9 +9,6 @@ from itertools import chain
 from typing import Any
 
 import msgspec
-import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from freshrec.core.errors import InputError, StateError, Unavailable
 from freshrec.core.intake import Rejection
@@ -27,8 +25,12 @@ from freshrec.core.ports import (
     StreamEntry,
 )
 from freshrec.core.settings.cluster import RedisSettings
+from freshrec.streams.redis_connections import CommandRefused, RedisConnections
+from freshrec.streams.redis_url import parse_redis_url
 
 _COMMIT, _FOLD, _READ = ((files(__package__) / f"{name}.lua").read_bytes() for name in ("commit", "fold", "read"))
+_BEGIN_BACKUP = "return redis.call('HSETNX', KEYS[1], '', '') == 1 and redis.call('EXPIRE', KEYS[1], ARGV[1])"
+_OLDEST_REDIS = (6, 2)
 _WORDS = 4000  # in one command; Lua's `unpack` takes no more than 8,000
 _SAMPLE = 20_000
 _UPLOAD_SECONDS = 600
@@ -39,19 +41,10 @@ class RedisStore:
     def __init__(self, settings: RedisSettings, timeout: float = 20) -> None:
         if not settings.url:
             raise InputError("no Redis is set; give --redis URL")
-        try:
-            # No retries: a commit that timed out may have been written, and only its caller can find out.
-            self._redis: Any = redis.Redis.from_url(
-                settings.url,
-                socket_timeout=timeout,
-                socket_connect_timeout=min(timeout, 2),
-                retry=Retry(NoBackoff(), 0),
-                protocol=2,
-            )
-        except ValueError:
-            raise InputError("the Redis URL must look like redis://HOST:PORT or rediss://:PASSWORD@HOST:PORT") from None
+        self._address = parse_redis_url(settings.url)
+        self._connections = RedisConnections(self._address, timeout)
         self._prefix = f"{settings.prefix}:"
-        self._commit, self._fold = self._redis.register_script(_COMMIT), self._redis.register_script(_FOLD)
+        self._shows_info = True
 
     def commit(self, commit: Commit) -> Position:
         script = _Script(self._prefix)
@@ -72,15 +65,14 @@ class RedisStore:
             script.add("list", "rejections", "LTRIM", [0, KEPT_REJECTIONS - 1])
         expected: list[Any] = [len(commit.expected), *chain.from_iterable(commit.expected.items())]
         entry: list[Any] = ["", ""] if commit.changes is None else [secrets.token_hex(8), commit.changes]
-        with _errors():
-            head = self._commit(list(script.types), [*script.types.values(), *expected, *entry, *script.words])
+        arguments = [*script.types.values(), *expected, *entry, *script.words]
+        head = self._eval(_COMMIT, list(script.types), arguments)
         if not head:
             raise Conflict
         return Position(head[0], head[1].decode())
 
     def cursors(self) -> dict[str, str]:
-        with _errors():
-            return {name.decode(): value.decode() for name, value in self._redis.hgetall(self._key("cursors")).items()}
+        return _texts(self._send([("HGETALL", self._key("cursors"))])[0])
 
     def read(self, tables: Sequence[str], keys: Sequence[str]) -> list[list[bytes | None]]:
         if not keys:
@@ -88,7 +80,7 @@ class RedisStore:
         names = [self._key(f"rows:{table}") for table in tables]
         if len(tables) == 1:
             return self._send([("HMGET", *names, *keys)])
-        return self._send([("EVAL", _READ, len(names), *names, *keys)])[0]
+        return self._eval(_READ, names, keys)
 
     def count(self, table: str) -> int:
         return self._send([("HLEN", self._key(f"rows:{table}"))])[0]
@@ -108,15 +100,14 @@ class RedisStore:
     def freeze(self) -> Iterator[Frozen]:
         """Rows are read as they are, and then those that have changed are put back as commit.lua noted them."""
         backup, shards = self._key("backup"), range(int(self.cursors().get("shards", 0)))
-        begin = [("HSETNX", backup, "", ""), ("EXPIRE", backup, _BACKUP_SECONDS, "NX")]
+        begin = ("EVAL", _BEGIN_BACKUP, 1, backup, _BACKUP_SECONDS)
         read = [("HGETALL", self._key("cursors")), ("HMGET", self._key("head"), "number", "token")]
         inboxes = [("LRANGE", self._key(f"inbox:{shard}"), 0, -1) for shard in shards]
-        is_first, _, words, head, *mail = self._send([("MULTI",), *begin, *read, *inboxes, ("EXEC",)])[-1]
+        is_first, words, head, *mail = self._send([("MULTI",), begin, *read, *inboxes, ("EXEC",)])[-1]
         if not is_first:
             raise Unavailable(f"another backup is running, or ended abruptly less than {_BACKUP_SECONDS} s ago")
         try:
-            cursors = dict(zip(map(bytes.decode, words[::2]), map(bytes.decode, words[1::2]), strict=True))
-            yield Frozen(cursors, _position(head), list(chain.from_iterable(mail)), self._frozen_rows())
+            yield Frozen(_texts(words), _position(head), list(chain.from_iterable(mail)), self._frozen_rows())
         finally:
             self._send([("UNLINK", backup)])
 
@@ -129,10 +120,9 @@ class RedisStore:
 
     def _scan(self, name: str) -> Iterator[Mapping[str, bytes]]:
         cursor = None
-        while cursor != 0:
-            with _errors():
-                cursor, page = self._redis.hscan(self._key(name), cursor or 0, count=500)
-            yield {key.decode(): value for key, value in page.items()}
+        while cursor != b"0":
+            [(cursor, words)] = self._send([("HSCAN", self._key(name), cursor or 0, "COUNT", 500)])
+            yield dict(zip(map(bytes.decode, words[::2]), words[1::2], strict=True))
 
     def head(self) -> Position:
         return _position(self._send([("HMGET", self._key("head"), "number", "token")])[0])
@@ -157,6 +147,12 @@ class RedisStore:
                 return Position(int(position[0]), position[1].decode()), b"".join(parts)
 
     def fold(self, position: Position, snapshot: bytes) -> None:
+        """The changelog keeps its entries since the previous snapshot, so that a briefly slow reader need not reload.
+
+        A Redis that is half full keeps no such margin: workers that pause for memory take no snapshot to free it.
+        """
+        used, limit = _memory(self._info())
+        keeps_margin = limit is None or used + len(snapshot) < limit / 2
         upload = self._key(f"upload:{secrets.token_hex(8)}")
         starts = range(0, len(snapshot), SNAPSHOT_CHUNK)
         try:
@@ -164,8 +160,8 @@ class RedisStore:
             for start in starts:
                 self._send([("RPUSHX", upload, snapshot[start : start + SNAPSHOT_CHUNK])])
         finally:  # the script drops an upload that is not whole
-            with _errors():
-                self._fold([upload, self._key("snapshot"), self._key("stream")], [2 + len(starts)])
+            keys = [upload, self._key("snapshot"), self._key("stream")]
+            self._eval(_FOLD, keys, [2 + len(starts), int(keeps_margin)])
 
     def inboxes(self, shards: Sequence[int]) -> dict[int, list[bytes]]:
         found = self._send([("LRANGE", self._key(f"inbox:{shard}"), 0, INBOX_PAGE - 1) for shard in shards])
@@ -179,32 +175,43 @@ class RedisStore:
         return [msgspec.json.decode(each, type=Rejection) for each in found]
 
     def size(self) -> tuple[int, int | None]:
-        """Also checks that Redis will not evict: a lost row would be a silently wrong count."""
-        with _errors():
-            memory = self._redis.info("memory")
-        if memory["maxmemory_policy"] != "noeviction":
-            raise StateError(f"Redis has maxmemory-policy {memory['maxmemory_policy']}; set it to noeviction")
-        return memory["used_memory"], memory["maxmemory"] or None
+        """Also checks that Redis is recent enough, and will not evict: a lost row would be a silently wrong count."""
+        info = self._info()
+        if (version := info.get("redis_version")) and tuple(map(int, re.findall(r"\d+", version))) < _OLDEST_REDIS:
+            raise StateError(f"Redis has version {version}; freshrec needs 6.2 or later")
+        policy = info.get("maxmemory_policy") or self._address.declared_policy
+        if policy is None:
+            raise StateError(
+                "Redis does not show its maxmemory-policy in INFO; set it to noeviction with your provider, "
+                "and confirm that by adding ?maxmemory_policy=noeviction to the Redis URL"
+            )
+        if policy != "noeviction":
+            raise StateError(f"Redis has maxmemory-policy {policy}; set it to noeviction")
+        return _memory(info)
 
     def close(self) -> None:
-        self._redis.close()
+        self._connections.close()
 
     def _key(self, name: str) -> str:
         return self._prefix + name
 
+    def _info(self) -> dict[str, str]:
+        """A managed Redis may leave out any field, or refuse the command."""
+        if not self._shows_info:
+            return {}
+        try:
+            text = b"\n".join(self._send([("INFO", "server"), ("INFO", "memory")])).decode(errors="replace")
+        except CommandRefused:
+            self._shows_info = False
+            return {}
+        return dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
+
+    def _eval(self, script: bytes, keys: Sequence[str], arguments: Sequence[object]) -> Any:
+        """Sends the script's text, since a new primary may not know its digest."""
+        return self._send([("EVAL", script, len(keys), *keys, *arguments)])[0]
+
     def _send(self, commands: list[tuple]) -> list[Any]:
-        """One round trip, with raw replies. A pipeline object costs more than the trip itself."""
-        pool = self._redis.connection_pool
-        with _errors():
-            connection = pool.get_connection()
-            try:
-                connection.send_packed_command(connection.pack_commands(commands))
-                return [connection.read_response() for _ in commands]
-            except BaseException:
-                connection.disconnect()  # replies may be left unread
-                raise
-            finally:
-                pool.release(connection)
+        return self._connections.send(commands)
 
 
 class _Script:
@@ -224,6 +231,14 @@ class _Script:
             self.words += part
 
 
+def _texts(words: list[bytes]) -> dict[str, str]:
+    return dict(zip(map(bytes.decode, words[::2]), map(bytes.decode, words[1::2]), strict=True))
+
+
+def _memory(info: Mapping[str, str]) -> tuple[int, int | None]:
+    return int(info.get("used_memory", 0)), int(info.get("maxmemory", 0)) or None
+
+
 def _position(head: list[bytes | None]) -> Position:
     return Position(int(head[0] or 0), (head[1] or b"").decode())
 
@@ -235,13 +250,3 @@ def _undone(notes: Mapping[str, bytes]) -> Rows:
             table, _, key = name.partition(":")
             rows.setdefault(table, {})[key] = note[1:] if note[:1] == b"+" else None
     return rows
-
-
-@contextmanager
-def _errors() -> Iterator[None]:
-    try:
-        yield
-    except (redis.AuthenticationError, redis.exceptions.NoPermissionError) as error:
-        raise StateError(f"Redis refused the login: {error}") from None
-    except (redis.RedisError, OSError) as error:
-        raise Unavailable(f"Redis: {str(error)[-300:]}") from None
