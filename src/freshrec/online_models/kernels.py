@@ -1,6 +1,10 @@
 """How kernels are compiled, and the few that every model uses."""
 
+import os
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
@@ -12,7 +16,6 @@ from numba.extending import intrinsic
 Function = TypeVar("Function", bound=Callable[..., Any])
 _FAST = {"nsz", "arcp", "contract", "afn", "reassoc"}  # all of fastmath that leaves infinities alone
 _OPTIONS: dict[str, Any] = {
-    "cache": True,
     "forceinline": True,
     "error_model": "numpy",
     "fastmath": _FAST,
@@ -26,12 +29,33 @@ def kernel(function: Function) -> Function:
 
     It keeps the GIL: a request runs dozens of kernels, and would queue behind a trainer's thread after each.
     """
-    return numba.njit(**_OPTIONS)(function)
+    return _compiled(function, **_OPTIONS)
 
 
 def bulk_kernel(function: Function) -> Function:
     """A kernel over a whole batch or table, during which other threads run."""
-    return numba.njit(nogil=True, **_OPTIONS)(function)
+    return _compiled(function, nogil=True, **_OPTIONS)
+
+
+def _compiled(function: Function, **options: Any) -> Function:
+    """Numba caches beside the source or in the home folder, and raises if it can write to neither."""
+    with suppress(RuntimeError):
+        return numba.njit(cache=True, **options)(function)
+    with suppress(OSError, RuntimeError):
+        vars(numba.config)["CACHE_DIR"] = _temporary_cache()
+        return numba.njit(cache=True, **options)(function)
+    return numba.njit(**options)(function)
+
+
+def _temporary_cache() -> str:
+    """A cache holds code, so the folder must be one that no other user can have written to."""
+    user = os.getuid() if os.name == "posix" else 0  # on Windows each user has a temporary folder of their own
+    folder = Path(tempfile.gettempdir(), f"freshrec-numba-{user}")
+    folder.mkdir(0o700, exist_ok=True)
+    found = folder.lstat()
+    if os.name == "posix" and (found.st_uid != user or found.st_mode & 0o022 or folder.is_symlink()):
+        raise PermissionError(folder)
+    return str(folder)
 
 
 def _prefetch(_: Any, array: Any, index: Any) -> Any:
