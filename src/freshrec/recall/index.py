@@ -1,6 +1,13 @@
-"""A Faiss index for the largest inner products. It is never changed once built: searching during an add crashes."""
+"""An index for the largest inner products. It is never changed once built: searching Faiss during an add crashes.
 
+On macOS the wheels of Faiss and torch each bring an OpenMP runtime, and two in one process crash it. So there Faiss is
+never imported: every index is an exact search in NumPy.
+"""
+
+import io
 import math
+import subprocess
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple, Self
@@ -10,11 +17,18 @@ import numpy as np
 from freshrec.core.settings.neural import EmbeddingSettings
 from freshrec.online_models.slots import State
 
+USES_FAISS = sys.platform != "darwin"
 KINDS = ("exact", "ivf", "hnsw", "lsh")
 MEASURED_DEPTH = 100
 _LSH_BITS = 256
 _LINKS = 24
 _HEAD = 64  # one item in this many is among the most popular
+_READ_VECTORS = """
+import io, sys, faiss, numpy
+index, file = faiss.deserialize_index(numpy.frombuffer(sys.stdin.buffer.read(), numpy.uint8)), io.BytesIO()
+numpy.save(file, index.reconstruct_n(0, index.ntotal))
+sys.stdout.buffer.write(file.getbuffer())
+"""
 
 
 def _faiss(threads: int) -> ModuleType:
@@ -24,8 +38,22 @@ def _faiss(threads: int) -> ModuleType:
     return faiss
 
 
+class ExactSearch(NamedTuple):
+    """Stands in for a Faiss index."""
+
+    vectors: np.ndarray
+
+    def search(self, queries: np.ndarray, k: int) -> np.ndarray:
+        found, count = np.full((len(queries), k), -1, np.int64), min(k, len(self.vectors))
+        for places, query in zip(found, queries, strict=True):
+            distances = self.vectors @ -query
+            best = np.argpartition(distances, count - 1)[:count]
+            places[:count] = best[np.argsort(distances[best], kind="stable")]
+        return found
+
+
 class Index(NamedTuple):
-    faiss: Any
+    searcher: Any  # a Faiss index or an `ExactSearch`
     kind: str
     effort: int  # lists probed, breadth of the graph search, or candidates rescored for each result
     recall: float  # of the top `MEASURED_DEPTH`, against exact search
@@ -33,6 +61,8 @@ class Index(NamedTuple):
     @classmethod
     def build(cls, vectors: np.ndarray, typical: Callable[[], np.ndarray], settings: EmbeddingSettings) -> Self:
         """Takes the least effort at which `typical` queries reach the recall that the settings ask for."""
+        if not USES_FAISS:
+            return cls._exact(vectors)
         faiss = _faiss(settings.threads)
         kind = "exact" if len(vectors) < settings.exact_below else settings.index
         built, efforts = _built(faiss, kind, vectors)
@@ -52,27 +82,45 @@ class Index(NamedTuple):
 
     @classmethod
     def loaded(cls, state: State, threads: int) -> Self:
+        if "vectors" in state:
+            return cls._exact(state["vectors"])
+        if not USES_FAISS:
+            return cls._exact(_vectors_in(state["faiss"]))
         kind, effort, recall = state["facts"].tolist()
         return cls(_faiss(threads).deserialize_index(state["faiss"]), KINDS[int(kind)], int(effort), recall)._tuned()
 
+    @classmethod
+    def _exact(cls, vectors: np.ndarray) -> Self:
+        return cls(ExactSearch(vectors), "exact", 0, 1.0)
+
     def dump(self) -> State:
+        if isinstance(self.searcher, ExactSearch):
+            return {"vectors": self.searcher.vectors}
         import faiss
 
         facts = np.array([KINDS.index(self.kind), self.effort, self.recall])
-        return {"faiss": faiss.serialize_index(self.faiss), "facts": facts}
+        return {"faiss": faiss.serialize_index(self.searcher), "facts": facts}
 
     def search(self, queries: np.ndarray, k: int) -> np.ndarray:
         """For each query the places of the best k vectors, best first, and -1 where there are no more."""
-        return self.faiss.search(queries, k)[1]
+        found = self.searcher.search(queries, k)
+        return found if isinstance(self.searcher, ExactSearch) else found[1]
 
     def _tuned(self) -> Self:
         if self.kind == "ivf":
-            self.faiss.nprobe = self.effort
+            self.searcher.nprobe = self.effort
         elif self.kind == "hnsw":
-            self.faiss.hnsw.efSearch = self.effort
+            self.searcher.hnsw.efSearch = self.effort
         elif self.kind == "lsh":
-            self.faiss.k_factor = self.effort
+            self.searcher.k_factor = self.effort
         return self
+
+
+def _vectors_in(serialized: np.ndarray) -> np.ndarray:
+    """Of a stored Faiss index, which another process reads so that this one need not import Faiss."""
+    command = [sys.executable, "-P", "-c", _READ_VECTORS]
+    done = subprocess.run(command, input=serialized.tobytes(), stdout=subprocess.PIPE, check=True)
+    return np.load(io.BytesIO(done.stdout), allow_pickle=False)
 
 
 def _built(faiss: ModuleType, kind: str, vectors: np.ndarray) -> tuple[Any, list[int]]:
