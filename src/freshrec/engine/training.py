@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 HELD_OUT = 256  # the latest samples, at most, that judge a round instead of teaching it
 TOLERANCE = 1.1  # a model whose loss on them is this many times that of the one in service is clearly worse
 BUDGET_FLOOR = 1 / 256
+LASTING_REFUSALS = 20  # in a row; fewer are normal, since so few samples are a noisy judge
+WORSE, NOT_FINITE = "does clearly worse on the latest clicks", "has numbers that are not finite"
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +95,7 @@ class Training:
         self._weights = self._accepted.copy()
         self._tape: Tape | None = None
         self.credit = 0.0  # the examples that it may train on
-        self.refused = 0
+        self.refused = self._refused_in_a_row = 0
 
     def earn(self, clicks: int, position: int | None) -> None:
         """In a replay, past `budget` clicks the passes fall as budget / position, so that a long log stays fast."""
@@ -107,13 +109,22 @@ class Training:
         if batches:
             self.credit -= batches * self.section.batch
             if problem := self._learn(course, batches, stopped):
-                self.refused += 1
-                log.warning("%s: the model %s, so the last good weights stay in service", self.pupil.name, problem)
+                self._refuse(problem)
                 return None
-            self._accepted = self._weights.copy()
+            self._accepted, self._refused_in_a_row = self._weights.copy(), 0
             self.position = self.position if stopped() else course.position
         state = prefixed("weights", self._accepted.dump()) | {"position": np.array(self.position)}
         return state | self.pupil.build(self._accepted, course)
+
+    def _refuse(self, problem: str) -> None:
+        self.refused += 1
+        self._refused_in_a_row += 1
+        is_fault = problem == NOT_FINITE or self._refused_in_a_row % LASTING_REFUSALS == 0
+        log.log(
+            logging.WARNING if is_fault else logging.DEBUG,
+            "%s: the model %s, so the last good weights stay in service (versions refused in a row: %d)",
+            *(self.pupil.name, problem, self._refused_in_a_row),
+        )
 
     def _learn(self, course: Course, batches: int, stopped: Callable[[], bool]) -> str | None:
         from freshrec.online_models.neural.tape import Tape
@@ -129,8 +140,8 @@ class Training:
             new, old = tape.read(trial(tape)), before.read(trial(before))
         if not (math.isfinite(new) and self._weights.are_finite()):
             self._weights, self._tape = self._accepted.copy(), None
-            return "has numbers that are not finite"
-        return "does clearly worse on the latest clicks" if new > TOLERANCE * old else None
+            return NOT_FINITE
+        return WORSE if new > TOLERANCE * old else None
 
 
 def _shapes(weights: Weights) -> dict[str, tuple[int, ...]]:
