@@ -2,13 +2,19 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from freshrec import Recommender
 from freshrec.core.errors import InputError
 from freshrec.core.keys import key_of
+from freshrec.core.settings.search import SearchSettings
+from freshrec.online_models.fields import ItemFields
 from freshrec.online_models.vocabulary import terms_of
+from freshrec.online_models.words import Words
 from freshrec.recall.samples import Samples
 from tests.support import T0, click, ids, impression, item, taught
+from tools.cluster import eventually
 
 SHELF = [
     item("tides", title="Tide tables", category="sea", price=4),
@@ -114,6 +120,27 @@ def test_the_index_follows_evictions_and_a_restart(tmp_path, preload):
         assert (ids(site.search("moon")), ids(site.search("1400"))) == ([], ["i1400"])
     with Recommender(tmp_path, settings=settings) as site:
         assert ids(site.search("part 1400")) == ["i1400"]
+
+
+def test_preload_builds_the_index_at_the_start_and_after_an_eviction():
+    site = taught(SHELF, limits={"items": 1000}, search={"preload": True})
+    words = site.home.scorer.models.words
+    assert words.is_built
+    site.ingest([item(f"i{n}", T0, title=f"Part {n}") for n in range(1500)])
+    eventually(lambda: words.is_built)
+
+
+@given(st.lists(st.tuples(st.integers(1, 9), st.sampled_from(["", "red", "hat", "red hat"]), st.integers(0, 2))))
+def test_an_index_built_in_steps_between_changes_equals_one_built_at_once(steps):
+    fields = ItemFields(10)
+    stepwise, at_once = Words(fields, SearchSettings()), Words(fields, SearchSettings())
+    for slot, title, most in steps:
+        stepwise.update(slot, new := {"title": title} if title else {})
+        fields.put(slot, new)
+        stepwise.build(most / 50)
+    for text in ("red", "red hat"):
+        found, expected = (dict(zip(*words.match(text), strict=True)) for words in (stepwise, at_once))
+        assert found == pytest.approx(expected)
 
 
 KINDS = {"sofa": "couch", "lamp": "light", "desk": "书桌", "rug": "carpet", "vase": None, "clock": None}

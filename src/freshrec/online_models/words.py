@@ -17,12 +17,13 @@ MAX_ITEM_TERMS, MAX_QUERY_TERMS = 128, 32
 ELSEWHERE = 0.6  # a term outside the title, against one in it
 WHOLE_TITLE = 0.25  # the part of the relevance that goes by how much of the title was asked for
 FLOOR, NEAR_BEST = 0.05, 0.2  # a match has this relevance, and this share of the best one's
+EMPTY_SLOT_COST = 0.01  # of passing over a slot with no fields, against indexing an item
 
 _MATCH = np.dtype([("total", "f4"), ("credit", "f4"), ("term", "i2"), ("in_title", "i2")])
 
 
 class Words:
-    """Until the first search it holds nothing, and a change of fields costs it nothing."""
+    """Until its build begins it holds nothing, and a change of fields costs it nothing."""
 
     def __init__(self, fields: ItemFields, settings: SearchSettings) -> None:
         self._fields, self._settings = fields, settings
@@ -30,23 +31,31 @@ class Words:
 
     def reset(self) -> None:
         """Call once the fields have been loaded or renumbered."""
-        self._built, self._items = False, 0
+        self.is_built, self._items = False, 0
+        self._next_slot = 0  # while it is being built, the slots below this one are indexed
         self._vocabulary = Vocabulary()
         self._postings: list[array[int]] = []  # for each term, in rising order: 2 * slot + whether it is in the title
         self._title_terms = np.zeros(0, np.uint8)
         self._matches = np.zeros(0, _MATCH)  # all zero between searches
-        if self._settings.preload:
-            self._build()
+
+    def build(self, most: float = math.inf) -> None:
+        """Indexes at most that many more items. Fields may change between calls, so a caller can release its lock."""
+        packed = self._fields.packed
+        while not self.is_built and most > 0:
+            if packed[slot := self._next_slot]:
+                self._replace(slot, {}, self._terms(self._fields.of(slot)))
+            most -= 1 if packed[slot] else EMPTY_SLOT_COST
+            self._next_slot += 1
+            self.is_built = self._next_slot == len(packed)
 
     def update(self, slot: int, fields: Fields) -> None:
         """Call just before the item's fields are replaced with these."""
-        if self._built:
+        if self.is_built or slot < self._next_slot:
             self._replace(slot, self._terms(self._fields.of(slot)), self._terms(fields))
 
     def match(self, text: str) -> tuple[np.ndarray, np.ndarray]:
         """The slots that match, and the relevance of each: up to 1, the share of the query's rarity that it has."""
-        if not self._built:
-            self._build()
+        self.build()
         asked_for = [self._vocabulary.variants(term) for term in list(dict.fromkeys(terms_of(text)))[:MAX_QUERY_TERMS]]
         terms = sorted(((self._rarity(variants), variants) for variants in asked_for), reverse=True)
         found, size, best = np.empty(len(self._matches), np.int32), 0, 0.0
@@ -68,12 +77,6 @@ class Words:
     def _rarity(self, variants: list[tuple[int, float]]) -> float:
         holders = min(sum(len(self._postings[number]) for number, _ in variants), self._items)
         return math.log(1 + (self._items - holders + 0.5) / (max(holders, 1) + 0.5))  # as in BM25
-
-    def _build(self) -> None:
-        self._built = True
-        for slot, packed in enumerate(self._fields.packed):
-            if packed:
-                self._replace(slot, {}, self._terms(self._fields.of(slot)))
 
     def _terms(self, fields: Fields) -> dict[str, bool]:
         """Each with whether it is in the title. A number is text only in a field that the settings name."""

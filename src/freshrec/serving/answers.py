@@ -1,5 +1,7 @@
 """Answers queries from a home. Python, HTTP and the serving agent all come through here."""
 
+import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +15,9 @@ from freshrec.serving.lists import ListMaker, Page
 from freshrec.serving.lookups import describe_item, describe_user
 from freshrec.serving.scenarios import Scenarios
 from freshrec.streams.home import Home
+from freshrec.streams.routine import Routine
+
+INDEXED_AT_ONCE = 32  # items whose words are indexed in one hold of the lock
 
 
 def check_scenarios(settings: Settings) -> None:
@@ -31,20 +36,47 @@ class Answers:
         self.observer: Callable[[Query, Page], None] | None = None  # told of each list, for metrics
         self._scenarios = Scenarios(home.settings)
         self._history_limit = home.settings.limits.history
+        self._indexing = threading.Lock()  # two threads that took turns would leave no gap for other queries
+        if home.settings.search.preload:
+            self.build_word_index()
+            Routine(self.build_word_index, 1, threading.Event())  # again after an eviction or a reload
 
     def answer(self, query: Query) -> Result:
-        home = self.home
-        query, plan, variant = self._scenarios.resolve(query)
+        return self.answer_with(query, self.read_user(query))
+
+    def read_user(self, query: Query) -> UserState | None:
+        """The only step that may wait for the store. None while the store is down."""
         try:
-            state, degraded = home.user_state(query.user) if query.user else UserState(), False
+            return self.home.user_state(query.user) if query.user else UserState()
         except Unavailable:
-            state, degraded = UserState(), True
+            return None
+
+    def answer_with(self, query: Query, state: UserState | None) -> Result:
+        """`state` is what `read_user` gave."""
+        home, degraded, state = self.home, state is None, state or UserState()
+        query, plan, variant = self._scenarios.resolve(query)
         person, now = state.person(query.user, self._history_limit), home.now() if query.at is None else query.at
-        with home.lock:
-            page = ListMaker(home.scorer, query, plan, person, now).make()
+        while True:
+            with home.lock:
+                if not self.needs_word_index(query):
+                    page = ListMaker(home.scorer, query, plan, person, now).make()
+                    break
+            self.build_word_index()
         if self.observer:
             self.observer(query, page)
         return Result(page.request, page.entries, page.personal, variant, degraded)
+
+    def needs_word_index(self, query: Query) -> bool:
+        """Whether the query must first wait for `build_word_index`."""
+        return query.kind == "search" and not self.home.scorer.models.words.is_built
+
+    def build_word_index(self) -> None:
+        """A few items at a time, so that other queries and events go on meanwhile. Do not hold the lock."""
+        with self._indexing:
+            while not self.home.scorer.models.words.is_built:
+                with self.home.lock:
+                    self.home.scorer.models.words.build(INDEXED_AT_ONCE)
+                time.sleep(0.0002)  # the lock is not fair, so a waiting request needs a gap
 
     def item(self, item: object) -> dict[str, Any] | None:
         with self.home.lock:

@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 
 class Neural:
-    """`lock` guards the shared models, and is held for `attach` and `at_position`."""
+    """`lock` guards the shared models. Hold it for `at_position`, and for `attach` if others can see those models."""
 
     def __init__(self, settings: Settings, store: Store, lock: threading.RLock, training: Training) -> None:
         self.interval = 1024  # events between calls of `at_position`

@@ -97,9 +97,9 @@ class ScaledHome:
         return visible_items(self)
 
     def health(self) -> Health:
-        """It stays ready while Redis or Kafka is down: an unpersonalised answer is better than none."""
-        ready = self._has_loaded and (self._replica is not None or self._redis_problem is not None)
-        return Health(ready, self._redis_problem or self._kafka_problem, self._lag, self._delay)
+        """It stays ready through an outage or a reload, which befall all servers at once: it can still answer."""
+        reloading = "the models are being reloaded" if self._has_loaded and self._replica is None else None
+        return Health(self._has_loaded, self._redis_problem or reloading or self._kafka_problem, self._lag, self._delay)
 
     def close(self) -> None:
         self._closed.set()
@@ -115,8 +115,10 @@ class ScaledHome:
         replica = Replica(self.settings, self.store)
         replica.models.listeners.append(self._note_arrival)
         scorer = Scorer(self.settings, replica.models)
+        self._neural.attach(replica.models)
+        if self._scorer.models.words.is_built:
+            replica.models.words.build()
         with self.lock:
-            self._neural.attach(replica.models)
             self._replica, self._scorer, self._has_loaded = replica, scorer, True
         gc.collect()  # the old models hold cycles
 
@@ -134,7 +136,7 @@ class ScaledHome:
                 self._redis_problem = None
             except Drift:
                 log.warning("reloading: the stream no longer continues from this server's copy")
-                self._replica = None
+                self._replica = self._redis_problem = None  # Redis answers, so queries may read users meanwhile
             except FreshrecError as error:
                 if str(error) != self._redis_problem and not self._closed.is_set():
                     log.log(logging.ERROR if isinstance(error, StateError) else logging.WARNING, "%s", error)

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from freshrec.core.errors import Unavailable
@@ -10,6 +12,7 @@ from freshrec.core.events import BUILT_IN_TYPES
 from freshrec.core.intake import Receipt, check_events, read_json
 from freshrec.core.queries import Query, Result
 from freshrec.core.settings import Settings
+from freshrec.engine.users import UserState
 from freshrec.serving.access import Access, Refusal
 from freshrec.serving.answers import Answers
 from freshrec.serving.http.limits import HELD_BYTES, MAX_EVENTS, MAX_LINES, Budget
@@ -21,7 +24,8 @@ T = TypeVar("T")
 ADMIN_TYPES = BUILT_IN_TYPES - {"impression"}
 LOADING = "the server is still loading"
 PATIENCE = 0.01  # seconds that the event loop may wait for the home's lock
-WRITING_THREADS, READING_THREADS = 32, 4
+USER_PATIENCE = 2.0  # seconds that a query may wait for a thread to read its user from Redis, and for the read
+WRITING_THREADS, READING_THREADS, USER_THREADS = 32, 4, 16
 
 
 class Service:
@@ -35,8 +39,12 @@ class Service:
         self._writes = Budget("writes", settings.server.writes_in_flight)
         self._queries = Budget("queries", settings.server.queries_in_flight)
         self._reads = Budget("look-ups", settings.server.queries_in_flight)  # so that metrics outlast an overload
+        self._waiting_searches = Budget("searches waiting for the index", settings.server.queries_in_flight)
         self._writers = ThreadPoolExecutor(WRITING_THREADS, "http-write")
         self._readers = ThreadPoolExecutor(READING_THREADS, "http-read")
+        self._user_readers = ThreadPoolExecutor(USER_THREADS, "http-user")
+        self._indexer = ThreadPoolExecutor(1, "http-index")
+        self._has_remote_users = bool(settings.redis.url)
         self._stalled = False  # the lock was held too long, and no reader has had it since
 
     def open(self, answers: Answers) -> None:
@@ -44,8 +52,8 @@ class Service:
         self.watch, self._answers = Watch(answers.home), answers
 
     def close(self) -> None:
-        self._writers.shutdown()
-        self._readers.shutdown()
+        for threads in (self._writers, self._readers, self._user_readers, self._indexer):
+            threads.shutdown()
 
     @property
     def answers(self) -> Answers:
@@ -64,16 +72,34 @@ class Service:
     async def answer(self, query: Query) -> Result:
         """On the event loop, since a hop to a thread costs as much as a query, unless the models are long busy."""
         answers = self.answers
+        if answers.needs_word_index(query):
+            with self._waiting_searches:
+                await asyncio.wrap_future(self._indexer.submit(answers.build_word_index))
         with self._queries:
             await asyncio.sleep(0)  # lets the requests behind this one be counted, and refused if they are too many
+            if query.user and self._has_remote_users:
+                answer = partial(answers.answer_with, query, await self._read_user(query))
+            else:
+                answer = partial(answers.answer, query)
             if not self._stalled and answers.home.lock.acquire(timeout=PATIENCE):
-                answers.home.lock.release()
-                return answers.answer(query)
+                try:
+                    if not answers.needs_word_index(query):  # an eviction may have dropped it since
+                        return answer()
+                finally:
+                    answers.home.lock.release()
+                return await asyncio.wrap_future(self._indexer.submit(answer))
             self._stalled = True
             try:
-                return await asyncio.wrap_future(self._readers.submit(answers.answer, query))
+                return await asyncio.wrap_future(self._readers.submit(answer))
             finally:
                 self._stalled = False
+
+    async def _read_user(self, query: Query) -> UserState | None:
+        """None if Redis is down, or so slow that the reads pile up."""
+        reading = asyncio.wrap_future(self._user_readers.submit(self.answers.read_user, query))
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(reading, USER_PATIENCE)
+        return None
 
     async def read(self, work: Callable[..., T], *arguments: Any) -> T:
         """For look-ups and reports, which may take milliseconds or wait for the store."""
