@@ -29,13 +29,18 @@ def check(settings: Settings) -> None:
     """Check the config and the FRESHREC_* variables, and print what differs from the defaults, secrets masked."""
     from freshrec.serving.answers import check_scenarios
     from freshrec.streams.sources import check_source
+    from freshrec.streams.sources.registry import check_registry
+    from freshrec.streams.sources.topic import topic_mappers
 
     check_scenarios(settings)
     for name, source in settings.sources.items():
         try:
             check_source(source)
+            if source.registry:
+                check_registry(source)
         except InputError as error:
             raise InputError(f"setting sources.{name}: {error}") from None
+    topic_mappers(settings)
     lines = list(_changes(settings, ""))
     click.echo("\n".join(["# Valid. " + ("These differ from the defaults:" if lines else "All are defaults."), *lines]))
 

@@ -10,7 +10,7 @@ import msgspec
 from freshrec.cli.options import Command
 from freshrec.core.errors import InputError, unknown
 from freshrec.core.settings import Settings
-from freshrec.core.settings.sources import Format, SourceSettings
+from freshrec.core.settings.sources import TOPIC_SETTINGS, Format, SourceSettings
 
 if TYPE_CHECKING:
     from freshrec.streams.sources import Input
@@ -77,7 +77,8 @@ def _overridden(source: SourceSettings, flags: dict[str, Any]) -> SourceSettings
         if key in mapped:
             raise InputError(f"--map {key}: is given twice")
         mapped[key] = value
-    tree = msgspec.structs.asdict(source) | {"topic": None} | ({"type": None} if "type" in mapped else {}) | flags
+    tree = {name: value for name, value in msgspec.structs.asdict(source).items() if name not in TOPIC_SETTINGS}
+    tree |= ({"type": None} if "type" in mapped else {}) | flags
     tree["map"] = {key: value for key, value in source.mapped.items() if key != "type" or "type" not in flags} | mapped
     tree |= {
         name: [each.strip() for each in flags[name].split(",")] for name in ("columns", "missing") if name in flags

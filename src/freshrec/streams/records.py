@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from freshrec.core.errors import Unavailable
 from freshrec.core.events import Event
 from freshrec.core.intake import Rejection, check_events, read_json
 from freshrec.core.settings import Settings
-from freshrec.core.settings.sources import SourceSettings
 from freshrec.streams.kafka_log import Partition
+
+if TYPE_CHECKING:
+    from freshrec.streams.sources.topic import TopicMapper
 
 
 class SourceUnavailable(Unavailable):
@@ -26,22 +28,21 @@ class SourceUnavailable(Unavailable):
 class RecordReader:
     def __init__(self, settings: Settings) -> None:
         self._feedback_types = frozenset(settings.weights)
-        self.sources: dict[str, list[SourceSettings]] = {}  # several may map one topic, each with its own `where`
-        for source in settings.sources.values():
-            if source.topic:
-                from freshrec.streams.sources import check_source
+        self._mappers: dict[str, TopicMapper] = {}
+        if any(source.topic for source in settings.sources.values()):
+            from freshrec.streams.sources.topic import topic_mappers  # imports Polars, which is slow
 
-                check_source(source)
-                self.sources.setdefault(source.topic, []).append(source)
-        self.topics = list(dict.fromkeys([settings.kafka.topic, *self.sources]))
+            self._mappers = topic_mappers(settings)
+        self.topics = list(dict.fromkeys([settings.kafka.topic, *self._mappers]))
 
     def read(self, fetched: Mapping[Partition, Sequence[Any]], now: float) -> tuple[list[list[Event]], list[Rejection]]:
-        """Each partition's events, and all rejections. An event happened no later than its record arrived."""
+        """Each partition's events, and all rejections. An event happened no later than its record arrived.
+
+        After `SourceUnavailable`, the same records can be read again, with or without those of its topic.
+        """
         runs, rejections = [], []
         for (topic, partition), records in fetched.items():
-            raws = [read_json(record.value) if record.value else [] for record in records]
-            if topic in self.sources:
-                raws = self._mapped(topic, raws)
+            raws = self._raw_events(topic, records)
             intake = check_events(chain.from_iterable(raws), self._feedback_types)
             arrivals = np.array([record.timestamp or 0 for record in records]) / 1000
             arrivals = np.repeat(np.where(arrivals > 0, arrivals.clip(max=now), now), np.fromiter(map(len, raws), int))
@@ -59,12 +60,13 @@ class RecordReader:
             runs.append(intake.events)
         return runs, rejections
 
-    def _mapped(self, topic: str, documents: list[list[object]]) -> list[list[object]]:
-        from freshrec.streams.sources import map_messages
-
-        flat = list(chain.from_iterable(documents))
-        by_source = zip(*(map_messages(source, flat) for source in self.sources[topic]), strict=True)
-        return [[raw for _ in own for raws in next(by_source) for raw in raws] for own in documents]
+    def _raw_events(self, topic: str, records: Sequence[Any]) -> list[list[object]]:
+        if topic not in self._mappers:
+            return [read_json(record.value) if record.value else [] for record in records]
+        try:
+            return self._mappers[topic].map(records)
+        except Unavailable as error:
+            raise SourceUnavailable(topic, f"topic {topic}: {error}") from None
 
 
 def interleave(runs: Sequence[list[Event]]) -> list[Event]:

@@ -1,5 +1,7 @@
 """How a file or a topic in its own shape becomes events."""
 
+import os
+import re
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
@@ -12,6 +14,16 @@ from freshrec.core.times import parse_time
 
 EVENT_KEYS = tuple(field.encode_name for field in msgspec.structs.fields(Event) if field.encode_name[0] != "_")
 GROUPS = ("fields", "context")  # the keys that hold named values, mapped as `fields.NAME`
+REGISTRY_SETTINGS = (
+    "registry",
+    "registry_username",
+    "registry_password",
+    "registry_password_variable",
+    "registry_ca_file",
+)
+DECODING_SETTINGS = ("key_format", *REGISTRY_SETTINGS)  # all sources of one topic must agree on these
+TOPIC_SETTINGS = ("topic", "tombstones", *DECODING_SETTINGS)  # these mean nothing for a file
+_URL = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/[^\s?#,]*)?", re.ASCII)
 Format = Literal["csv", "jsonl", "parquet", "metarank", "gorse"]
 Text = Annotated[str, msgspec.Meta(min_length=1)]
 Whole = Annotated[int, msgspec.Meta(ge=0)]
@@ -22,6 +34,14 @@ class SourceSettings(Section):
     start: Literal["earliest", "latest"] | Whole = "earliest"  # where each partition is first read from
     paths: tuple[Text, ...] = ()
     format: Format | None = None
+
+    key_format: Literal["auto", "text", "integer"] = "auto"
+    tombstones: Literal["auto", "delete_item", "delete_user", "ignore"] = "auto"
+    registry: Text | None = None  # the URL of a Schema Registry
+    registry_username: Text | None = None
+    registry_password: Text | None = None
+    registry_password_variable: Text | None = None  # the name of an environment variable
+    registry_ca_file: Text | None = None
 
     type: Text | None = None
     map: dict[str, Text | dict[str, Text]] = msgspec.field(default_factory=dict)
@@ -41,7 +61,9 @@ class SourceSettings(Section):
 
     def __post_init__(self) -> None:
         if self.topic and (self.paths or self.format in ("csv", "parquet")):
-            raise ValueError("a source with a topic reads JSON messages, so it takes no paths and no format of a file")
+            raise ValueError("a source with a topic reads messages, so it takes no paths and no format of a file")
+        if any(getattr(self, name) for name in REGISTRY_SETTINGS):
+            self._check_registry()
         for key in self.mapped:
             group, _, name = key.partition(".")
             if key not in EVENT_KEYS and not (group in GROUPS and name):
@@ -61,6 +83,25 @@ class SourceSettings(Section):
         since, until = (checked({"since": self.since, "until": self.until}, k, parse_time) for k in ("since", "until"))
         if since is not None and until is not None and since >= until:
             raise ValueError("since must be before until")
+
+    def _check_registry(self) -> None:
+        if not (self.topic and self.registry):
+            raise ValueError("a Schema Registry needs both a topic and its URL in registry")
+        if "@" in self.registry:
+            raise ValueError("registry: give the login in registry_username and registry_password, not in the URL")
+        if not _URL.fullmatch(self.registry):
+            raise ValueError("registry: must be one URL, such as https://registry:8081")
+        if self.registry_ca_file and not self.registry.startswith("https://"):
+            raise ValueError("registry_ca_file: needs a registry whose URL starts with https://")
+        passwords = bool(self.registry_password) + bool(self.registry_password_variable)
+        if passwords != bool(self.registry_username):
+            raise ValueError("a login needs registry_username, and registry_password or registry_password_variable")
+
+    @property
+    def registry_secret(self) -> str | None:
+        """The registry's password, wherever it is given."""
+        variable = self.registry_password_variable
+        return os.environ.get(variable) if variable else self.registry_password
 
     @property
     def mapped(self) -> dict[str, str]:

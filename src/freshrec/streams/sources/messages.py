@@ -8,13 +8,20 @@ from freshrec.core.settings.sources import SourceSettings
 from freshrec.streams.sources.mapping import Mapping, to_events
 from freshrec.streams.sources.rows import Chunk
 
+KEY = "_key"  # the name under which a mapping finds the record's key
+
+
+def is_key(name: str) -> bool:
+    """Whether an expression's input is the record's key or a part of it."""
+    return name.partition(".")[0] == KEY
+
 
 def map_messages(source: SourceSettings, documents: list[object]) -> list[list[object]]:
     """The raw events of each JSON document: none if it is left out, an `Unreadable` if it cannot be mapped.
 
     A document's result does not depend on the others. Only a fault in `source` itself raises; see `check_source`.
     """
-    mapping = _mapping(msgspec.json.encode(source))
+    mapping = message_mapping(source)
     frame = mapping.apply(mapping.translate(Chunk.of_documents(documents, range(len(documents)))))
     results: list[list[object]] = [[] for _ in documents]
     for index, event in zip(frame["line"].to_list(), to_events(frame), strict=True):
@@ -24,7 +31,11 @@ def map_messages(source: SourceSettings, documents: list[object]) -> list[list[o
 
 def check_source(source: SourceSettings) -> None:
     """Raises `InputError` if an expression of a topic's source could never be computed."""
-    _mapping(msgspec.json.encode(source))
+    message_mapping(source)
+
+
+def message_mapping(source: SourceSettings) -> Mapping:
+    return _mapping(msgspec.json.encode(source))
 
 
 @lru_cache(maxsize=64)
