@@ -17,7 +17,8 @@ from tools.cluster import eventually
 def test_a_server_that_trains_and_builds_an_index_logs_nothing_of_it():
     with serve_command() as (process, url), Client(url) as client:
         client.ingest([event | {"time": None} for event in visits()])
-        eventually(lambda: httpx.get(f"{url}/v1/status").json()["attachments"]["embedding"]["version"], 300)
+        with httpx.Client(base_url=url, timeout=300) as http:
+            eventually(lambda: http.get("/v1/status").json()["attachments"]["embedding"]["version"], 300)
         process.terminate()
         assert [json.loads(line)["message"] for line in process.stderr] == ["stopped"]
 
