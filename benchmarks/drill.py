@@ -5,24 +5,27 @@ python -m benchmarks.drill
 
 import random
 import shutil
+import tempfile
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import ExitStack
+from pathlib import Path
 
 import click
-import redis as redis_client
 
-from benchmarks.common import report, services
+from benchmarks.common import report
 from freshrec.core.config import load_settings
 from freshrec.streams.scaled import ScaledHome
-from tools.cluster import Feed, eventually, expected_counts, freeze, resume, stored_counts
+from tools.cluster import Cluster, Feed, eventually, expected_counts, freeze, resume, stored_counts
+from tools.sentinel import ReplicatedRedis, client_of
+from tools.services import Kafka
 
 
 class Drill:
-    def __init__(self, kafka, redis, cluster, seed):
-        self.kafka, self.redis, self.cluster, self.random = kafka, redis, cluster, random.Random(seed)
+    def __init__(self, kafka, servers, cluster, seed):
+        self.kafka, self.servers, self.cluster, self.random = kafka, servers, cluster, random.Random(seed)
         self.workers = [cluster.start(), cluster.start()]
-        self.saved = redis.folder.with_name("earlier")
+        self.saved = servers.primary.folder.with_name("earlier")
 
     def kill_a_worker(self):
         self._replace().kill()
@@ -38,19 +41,20 @@ class Drill:
 
     def restart_redis(self):
         """Also keeps its files, to roll back to."""
-        self.redis.kill()
-        shutil.rmtree(self.saved, ignore_errors=True)
-        shutil.copytree(self.redis.folder, self.saved)
-        self.redis.start()
+        with self.servers.primary_down() as primary:
+            shutil.rmtree(self.saved, ignore_errors=True)
+            shutil.copytree(primary.folder, self.saved)
 
     def roll_redis_back(self):
-        self.redis.kill()
-        shutil.rmtree(self.redis.folder)
-        shutil.copytree(self.saved, self.redis.folder)
-        self.redis.start()
+        with self.servers.primary_down() as primary:
+            shutil.rmtree(primary.folder)
+            shutil.copytree(self.saved, primary.folder)
+
+    def fail_redis_over(self):
+        self.servers.fail_over()
 
     def fill_redis(self):
-        with closing(redis_client.Redis.from_url(self.redis.url)) as client:
+        with client_of(self.servers.primary) as client:
             client.config_set("maxmemory", 1 << 20)
             time.sleep(self.random.uniform(0.5, 2))
             client.config_set("maxmemory", 0)
@@ -77,6 +81,7 @@ WEIGHTS = {
     Drill.freeze_a_worker: 4,
     Drill.restart_redis: 3,
     Drill.roll_redis_back: 2,
+    Drill.fail_redis_over: 2,
     Drill.fill_redis: 2,
     Drill.restart_kafka: 1,
 }
@@ -88,12 +93,12 @@ WEIGHTS = {
 @click.option("--seed", default=0, show_default=True)
 def main(faults, events, seed):
     settings = load_settings(flags={"kafka.session_timeout_ms": 3000, "kafka.partitions": 4})
-    with (
-        services(settings) as (kafka, redis, new_cluster),
-        new_cluster() as cluster,
-        ScaledHome(cluster.settings) as home,
-    ):
-        drill, done = Drill(kafka, redis, cluster, seed), Counter()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        kafka, servers = stack.enter_context(Kafka(folder / "kafka")), stack.enter_context(ReplicatedRedis(folder))
+        settings.kafka.servers, settings.redis.url = kafka.address, servers.url
+        cluster, home = stack.enter_context(Cluster(settings, folder)), stack.enter_context(ScaledHome(settings))
+        drill, done = Drill(kafka, servers, cluster, seed), Counter()
         cluster.wait_for_shares(*drill.workers)
         drill.restart_redis()
         with Feed(cluster, batch=500, limit=0, users=events // 20) as feed:
@@ -101,6 +106,7 @@ def main(faults, events, seed):
                 feed.limit = events * number // faults
                 time.sleep(drill.random.uniform(0, 1))
                 [fault] = drill.random.choices(list(WEIGHTS), list(WEIGHTS.values()))
+                fault = list(WEIGHTS)[number - 1] if number <= len(WEIGHTS) else fault  # each kind comes at least once
                 fault(drill)
                 drill.wait_for_a_commit()
                 feed.wait_for(events)

@@ -1,6 +1,6 @@
 """A real Redis primary, its replica and a Sentinel on loopback, for tests and the drill."""
 
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import redis
@@ -12,15 +12,15 @@ PATIENCE = 120  # seconds
 
 
 class Sentinel(Server):
-    """It watches `primary` alone, so its own vote is a quorum."""
+    """It watches `primary` alone, so its own vote is a quorum. It is too patient to react to a mere restart."""
 
-    def __init__(self, folder, primary_port, lines=(), down_after_ms=1000):
+    def __init__(self, folder, primary_port, lines=()):
         super().__init__(folder)
         self.lines = [
             f"bind {HOST}",
             f"port {self.port}",
             f"sentinel monitor {SERVICE} {HOST} {primary_port} 1",
-            f"sentinel down-after-milliseconds {SERVICE} {down_after_ms}",
+            f"sentinel down-after-milliseconds {SERVICE} {PATIENCE * 1000}",
             f"sentinel failover-timeout {SERVICE} 3000",
             *lines,
         ]
@@ -37,11 +37,11 @@ class Sentinel(Server):
 class ReplicatedRedis:
     """`url` names the Sentinel, and `primary` is the server that took writes when it was last asked."""
 
-    def __init__(self, folder, down_after_ms=1000):
+    def __init__(self, folder):
         folder, quick = Path(folder), ["--repl-diskless-sync-delay", "0"]
         self.primary = Redis(folder / "first", arguments=quick)
         self.replica = Redis(folder / "second", arguments=[*quick, "--replicaof", HOST, str(self.primary.port)])
-        self.sentinel = Sentinel(folder / "sentinel", self.primary.port, down_after_ms=down_after_ms)
+        self.sentinel = Sentinel(folder / "sentinel", self.primary.port)
         self.url = f"redis+sentinel://{self.sentinel.address}/{SERVICE}"
         self._quick = quick
 
@@ -61,11 +61,24 @@ class ReplicatedRedis:
         """Kills the primary, waits until the replica is promoted, and brings the old one back as a replica."""
         assert wait_until(self._can_fail_over, PATIENCE), "the Sentinel did not find the replica"
         self.primary.kill()
+        self._set_patience(1000)
         assert wait_until(lambda: self._named_port() == self.replica.port, PATIENCE), "no replica was promoted"
+        self._set_patience(PATIENCE * 1000)
         self.primary, self.replica = self.replica, self.primary
         self.primary.arguments = self._quick
         self.replica.arguments = [*self._quick, "--replicaof", HOST, str(self.primary.port)]
         self.replica.start()
+
+    @contextmanager
+    def primary_down(self):
+        """Kills the primary and starts it again, with no failover."""
+        self.primary.kill()
+        yield self.primary
+        self.primary.start()
+
+    def _set_patience(self, milliseconds):
+        with client_of(self.sentinel) as client:
+            client.sentinel_set(SERVICE, "down-after-milliseconds", milliseconds)
 
     def _is_replicating(self):
         with suppress(redis.RedisError), client_of(self.replica) as client:

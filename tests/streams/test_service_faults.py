@@ -15,6 +15,7 @@ from freshrec.serving.answers import Answers
 from freshrec.streams.scaled import ScaledHome
 from tests.support import click, ids, item
 from tools.cluster import Cluster, Feed, eventually, known_stream
+from tools.sentinel import ReplicatedRedis
 from tools.services import Kafka, Redis, free_port
 
 FOLDING = "tests.streams.dying_worker"
@@ -70,6 +71,23 @@ def test_redis_rolled_back_to_an_earlier_state(own_redis, tmp_path):
             server.start()
         running.assert_exact(feed.sent)
         eventually(lambda: clicks_seen_by(home) == len(feed.sent) and home._replica.position == running.store.head())
+
+
+def test_every_process_follows_a_failover_through_sentinel(cluster, compiled, tmp_path):
+    with ReplicatedRedis(tmp_path) as servers:
+        cluster.redis.url, port = servers.url, free_port()
+        with Cluster(cluster, tmp_path) as running, ScaledHome(cluster) as home:
+            processes = running.start(), running.start(), running.start("trainer", "--port", str(port))
+            running.wait_for_shares(*processes[:2])
+            with Feed(running, users=50, limit=20_000) as feed:
+                eventually(lambda: clicks_seen_by(home) > 500)
+                servers.fail_over()
+                feed.limit += 1000
+                feed.wait_for(1000)
+            running.assert_exact(feed.sent)
+            eventually(lambda: clicks_seen_by(home) == len(feed.sent) and recommend(home, "u1").known_user)
+            eventually(lambda: httpx.get(f"http://127.0.0.1:{port}/readyz").status_code == 200)
+            assert [process.poll() for process in processes] == [None] * 3
 
 
 def test_the_trainer_outlasts_redis_and_serving_outlasts_the_trainer(own_redis):
