@@ -17,12 +17,12 @@ test: $(VENV)/.installed-test
 	$(BIN)/pytest $(ARGS)
 
 quick: $(VENV)/.installed-test
-	$(BIN)/pytest -m "not services and not slow" --one-process -rfE $(ARGS)
+	$(BIN)/pytest -m "not slow" --one-process -rfE $(ARGS)
 
 # Numba's cache does not know whether a kernel was compiled with bounds checks, so these get a cache of their own.
 bounds: $(VENV)/.installed-test
 	$(SCRATCH) && NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$$scratch" \
-		$(BIN)/pytest -m "not services" --one-process -rfE $(ARGS)
+		$(BIN)/pytest -m "not slow" --one-process -rfE $(ARGS)
 
 # The oldest torch takes 5 GB, so uv's cache goes in the scratch folder too.
 lowest: | $(BIN)/uv

@@ -15,7 +15,6 @@ from freshrec.core.settings import Settings
 from tools.services import Kafka, Missing, Redis, Server
 
 REQUIRE_SERVICES = bool(os.environ.get("FRESHREC_REQUIRE_SERVICES"))
-SERVICE_FIXTURES = {"kafka", "redis_server", "program", "chromium"}
 
 hypothesis.settings.register_profile(
     "quick",
@@ -29,7 +28,7 @@ hypothesis.settings.load_profile("quick")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--one-process", action="store_true", help="Skip each test that starts another Python process.")
+    parser.addoption("--one-process", action="store_true", help="Skip each test that needs a second process.")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -40,15 +39,16 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def skip_at_a_new_process(event: str, arguments: tuple) -> None:
+    """Only for programs of this environment, since libraries start others, such as ldconfig, for their own ends."""
     if event == "subprocess.Popen" and str(Path(sys.executable).parent) in str(arguments[1]):
         pytest.skip("starts another process")
 
 
-@pytest.hookimpl(tryfirst=True)  # before -m selects
-def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
-    for item in items:
-        if SERVICE_FIXTURES.intersection(item.fixturenames):
-            item.add_marker("services")
+@pytest.fixture(scope="session")
+def other_processes(pytestconfig: pytest.Config) -> None:
+    """Each fixture of a server or a program asks for this."""
+    if pytestconfig.getoption("--one-process"):
+        pytest.skip("needs another process")
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +63,7 @@ def lacking(reason: str) -> None:
 
 
 @pytest.fixture(scope="session")
-def program() -> Callable[..., str]:
+def program(other_processes: None) -> Callable[..., str]:
     """Finds the first of the named programs on PATH, or skips the test."""
 
     def find(*names: str) -> str:
@@ -85,13 +85,13 @@ def serving(server: Server) -> Iterator[Server]:
 
 
 @pytest.fixture(scope="session")
-def kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
+def kafka(other_processes: None, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
     """Shared by all tests. A test that stops a broker starts one of its own, and asks for this to be skipped alike."""
     yield from serving(Kafka(tmp_path_factory.mktemp("kafka")))
 
 
 @pytest.fixture(scope="session")
-def redis_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
+def redis_server(other_processes: None, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
     yield from serving(Redis(tmp_path_factory.mktemp("redis")))
 
 
@@ -108,7 +108,7 @@ def cluster(kafka: Kafka, redis_server: Redis) -> Settings:
 
 
 @pytest.fixture(scope="session")
-def chromium() -> str:
+def chromium(other_processes: None) -> str:
     """The system's browser, or else the one that `make browser` fetches."""
     if path := next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), ""):
         return path

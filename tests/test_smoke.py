@@ -37,6 +37,10 @@ def run(*arguments):
     return done.stdout
 
 
+def read(url):
+    return httpx.get(url, timeout=60).raise_for_status()
+
+
 class Command(Server):
     def __init__(self, *arguments):
         super().__init__(arguments[0])
@@ -88,10 +92,11 @@ def test_files_are_imported_and_served_over_http():
     assert "200 accepted, 0 rejected" in run("replay", "clicks.csv", "clicks.parquet", "--to", "data")
     with serve("--data", "data") as (client, url):
         assert client.ingest(ITEMS).accepted == len(ITEMS)
-        assert client.user("u0")["history"][0]["item"] == CLICKS[0]["item"]
+        assert [entry["item"] for entry in client.user("u0")["history"]] == [CLICKS[0]["item"]]
         assert len(client.trending(5).items) == 5
-        assert "freshrec_" in httpx.get(f"{url}/metrics").text
-        assert "/v1/events" in httpx.get(f"{url}/openapi.json").json()["paths"]
+        assert client.ingest(CLICKS[200:3000]).rejected == []  # enough for the blend to report its loss, through River
+        assert "freshrec_log_loss{" in read(f"{url}/metrics").text
+        assert "/v1/events" in read(f"{url}/openapi.json").json()["paths"]
 
 
 def test_events_go_through_kafka_and_redis(kafka, redis_server):
@@ -99,6 +104,6 @@ def test_events_go_through_kafka_and_redis(kafka, redis_server):
     Path("clicks.jsonl").write_text(json.dumps(CLICKS[0]))
     services = ["--kafka", kafka.address, "--redis", redis_server.url]
     with Command("worker", *services), serve(*services) as (client, _):
-        assert client.ingest(CLICKS[1]).accepted == 1
+        assert client.ingest(CLICKS[1:]).accepted == len(CLICKS) - 1
         assert "1 accepted" in run("replay", "clicks.jsonl", "--to", f"kafka://{kafka.address}")
-        assert wait_until(lambda: all(client.item(event["item"]) for event in CLICKS[:2]), 120)
+        assert wait_until(lambda: len((client.user("u0") or {}).get("history", [])) == len(CLICKS[::600]), 120)
