@@ -117,7 +117,7 @@ def joined(clicks_after, lists=1500):
     join = LabelJoin(model, wait=10)
     for now in range(lists):
         join.advance(now)
-        join.show([(1, now, 1)], Examples.of([{1: 1.0}]), np.zeros(1, bool), ["trending"], now)
+        join.show([(1, now, 1)], Examples.of([{1: 1.0}]), np.zeros(1, bool), ["trending"], now, now)
         if now >= clicks_after and (now - clicks_after) % 5 == 0:
             assert [join.click((1, now - clicks_after, 1)) for _ in range(2)] == ["trending", None]
     return sigmoid(model.arrays.weights[1]), join

@@ -4,10 +4,11 @@ import time
 from statistics import median_low
 from typing import Literal
 
-from freshrec.core.events import Event
-from freshrec.core.times import DAY, HOUR
+from freshrec.core.events import UPDATE_TYPES, Event
+from freshrec.core.times import DAY, HOUR, MINUTE
 
 ClockName = Literal["wall", "events"]
+SKEW = MINUTE  # how far two clocks may differ and both be right
 
 
 def wall_time() -> float:
@@ -18,7 +19,24 @@ def stamp(events: list[Event], arrival: float) -> None:
     """A live event with no time, or dated after its arrival, happened when it arrived."""
     for event in events:
         if event.time is None or event.time > arrival:
-            event.time = arrival
+            event.time, event.undated = arrival, event.type in UPDATE_TYPES
+
+
+class WallClock:
+    """The time for decayed counts. It doubts a leap of the wall clock for a day, since decay cannot be undone."""
+
+    LEAP = 30 * DAY
+    DOUBT = DAY
+
+    def __init__(self) -> None:
+        self._offset, self._trusted_at = wall_time() - time.monotonic(), time.monotonic()
+
+    def now(self) -> float:
+        wall, elapsed = wall_time(), time.monotonic()
+        if wall > elapsed + self._offset + self.LEAP and elapsed < self._trusted_at + self.DOUBT:
+            return elapsed + self._offset
+        self._offset, self._trusted_at = wall - elapsed, elapsed
+        return wall
 
 
 class EventClock:
@@ -57,6 +75,7 @@ class EventClock:
             moment = event.time
             if moment is None:
                 moment = event.time = now or 0.0
+                event.undated = event.type in UPDATE_TYPES
             else:
                 latest.append(moment)
                 if now is None or now < moment <= now + self.TOLERANCE:

@@ -21,9 +21,10 @@ MAX_FIELD_BYTES = 256 * 1024
 MAX_QUERY_BYTES = 1024
 
 ITEM_TYPES = frozenset({"item", "delete_item"})
-BUILT_IN_TYPES = ITEM_TYPES | {"user", "impression", "merge", "delete_user"}
+UPDATE_TYPES = ITEM_TYPES | {"user", "merge", "delete_user"}  # those that replace or remove state
+BUILT_IN_TYPES = UPDATE_TYPES | {"impression"}
 # Events that only the product makes. No check lets one in from outside.
-HANDOVER = "(handover)"  # a merged user's state, on its way to its new owner
+HANDOVER = "(handover)"  # a merged user's state or late event, on its way to its new owner
 ERASED = "(erased)"  # holds the place of a deleted user's event in the embedded log
 _PLAIN_KEYS = frozenset({"type", "user", "item", "time", "id"})
 
@@ -50,6 +51,8 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     merged_from: str | None = msgspec.field(default=None, name="from")
     # When a server took the event from the holder of a feedback key. It lowers trust, so anyone may set it.
     public_arrival: float | None = msgspec.field(default=None, name="_public_arrival")
+    # It came with no time, or with one in the future, so it overrides whatever arrived before it.
+    undated: bool = msgspec.field(default=False, name="_undated")
 
     @property
     def owner(self) -> str:
@@ -117,6 +120,7 @@ def _add_details(event: Event, raw: Mapping[str, Any]) -> None:
     event.fields = checked(raw, "fields", _check_item_fields if event.type == "item" else check_fields)
     event.merged_from = checked(raw, "from", check_id)
     event.public_arrival = checked(raw, "_public_arrival", parse_time)
+    event.undated = raw.get("_undated") is True
 
 
 def _require_subjects(event: Event) -> None:

@@ -1,8 +1,10 @@
 """From dicts, tables or JSON to checked events. A bad event is rejected alone."""
 
+from bisect import bisect_right
 from codecs import BOM_UTF8
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, count
 from typing import Any, NamedTuple
 
 import msgspec
@@ -54,6 +56,14 @@ class Intake:
     rejected: list[Rejected] = field(default_factory=list)
     excerpts: list[str] = field(default_factory=list)  # one for each of `rejected`
 
+    def rejected_with(self, failed: list[tuple[Event, str]]) -> list[Rejected]:
+        """The rejections, together with those of checked events that failed later, each with its reason."""
+        if not failed:
+            return self.rejected
+        reasons, refused = {id(event): reason for event, reason in failed}, {index for index, _ in self.rejected}
+        places = zip((index for index in count() if index not in refused), self.events, strict=False)
+        return sorted(self.rejected + [Rejected(n, reasons[id(event)]) for n, event in places if id(event) in reasons])
+
     def rejections(self, source: str, time: float) -> list[Rejection]:
         pairs = zip(self.rejected, self.excerpts, strict=True)
         return [Rejection(f"{source} #{index}", reason, excerpt, time) for (index, reason), excerpt in pairs]
@@ -77,6 +87,20 @@ def _show(raw: object) -> str:
         return msgspec.json.encode(raw, enc_hook=repr).decode()
     except (TypeError, ValueError, RecursionError):
         return f"a {type(raw).__name__} that JSON cannot hold"
+
+
+def cut(sizes: Sequence[int], most: int) -> Iterator[slice]:
+    """Consecutive parts whose sizes add up to at most `most`. Anything larger than that is a part of its own."""
+    ends, start = list(accumulate(sizes)), 0
+    while start < len(ends):
+        stop = max(bisect_right(ends, ends[start] - sizes[start] + most), start + 1)
+        yield slice(start, stop)
+        start = stop
+
+
+def sizes_of(events: Iterable[Event]) -> list[int]:
+    """The length of each event's JSON."""
+    return list(map(len, map(msgspec.json.encode, events)))
 
 
 def read_json(payload: bytes) -> list[object]:

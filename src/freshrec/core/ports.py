@@ -10,12 +10,12 @@ from freshrec.core.errors import StateError
 from freshrec.core.events import Event
 from freshrec.core.intake import Rejection
 
-FORMAT = 1  # of everything that a store, a log or a backup holds
+FORMAT = 2  # of everything that a store, a log or a backup holds
 KEPT_REJECTIONS = 200
 INBOX_PAGE = 32
 SNAPSHOT_CHUNK = 4 << 20
 
-ROW_TABLES = ("recent", "older", "notes", "models")
+ROW_TABLES = ("recent", "older", "notes", "examples", "models")
 Rows = dict[str, dict[str, bytes | None]]  # by table and key; None deletes
 
 

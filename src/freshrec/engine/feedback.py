@@ -1,13 +1,13 @@
 """A run of feedback events, written into their users' histories and described for the shared models."""
 
 from collections.abc import Sequence
-from functools import cached_property
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 
 from freshrec.core.events import Event
 from freshrec.core.keys import key_of, keys_of
+from freshrec.engine.public import trust_of
 from freshrec.engine.users import Users
 from freshrec.online_models import history
 from freshrec.online_models.changes import FEEDBACK_ROW, PRECEDING, Feedback
@@ -18,42 +18,30 @@ from freshrec.recall.visit import Person
 
 
 class FeedbackRun:
-    """Has a row for each item of each event that was no duplicate. Histories are cached again by `store`."""
+    """Has a row for each item of each event that was no duplicate. Histories change only when `store` is called."""
 
     def __init__(self, events: list[Event], times: Sequence[float], users: Users, kinds: Kinds, rules: Rules) -> None:
         self._users, self._limit = users, rules.limit
-        events, items, times, siblings = _one_item_each(events, times)
-        numbers: dict[str, int] = {}  # of the run's users
-        people = [numbers.setdefault(event.user or "", len(numbers)) for event in events]
-        self._numbers, self._names = numbers, list(numbers)
-
-        incoming = np.zeros(len(events), INCOMING)
-        entries = incoming["entry"]
-        incoming["person"], incoming["model_time"], incoming["siblings"] = people, times, siblings
-        incoming["user"] = keys_of(self._names)[incoming["person"]]
-        entries["item"], entries["time"] = keys_of(items), [event.time for event in events]
-        entries["kind"] = [kinds.code[event.type] for event in events]
-        if any(ids := [event.id for event in events]):
-            entries["id"] = np.array([key_of(each) if each else NO_ID for each in ids], np.uint64)
-        context: list[int] = []
-        if users.notes or any(event.context for event in events):
-            fields = [notes.fields if (notes := users.notes.get(user)) else {} for user in self._names]
-            cohorts = [context_cohorts(event.context or {}, fields[n]) for event, n in zip(events, people, strict=True)]
-            context, incoming["cohorts"] = list(chain.from_iterable(cohorts)), list(map(len, cohorts))
+        self._numbers: dict[str, int] = {}  # of the run's users
+        people = [self._numbers.setdefault(event.user or "", len(self._numbers)) for event in events]
+        self._names = list(self._numbers)
+        incoming = self._describe(events, times, people, kinds)
+        context = self._cohorts(events, people, incoming)
+        events, items, incoming = _one_item_each(events, incoming)
+        incoming["entry"]["item"] = keys_of(items)
 
         self._old = list(map(users.histories.__getitem__, self._names))
         self._histories = history.spread(self._old, np.bincount(incoming["person"]))
         size = len(events)
-        rows, preceding = np.empty(size, FEEDBACK_ROW), np.empty(size * rules.window, PRECEDING)
-        self._recorded = Recorded(rows, preceding, np.empty(size + len(context), np.uint64))
-        count = history.record(self._histories, incoming, np.array(context, np.uint64), rules, self._recorded)
+        rows, preceding = np.empty(size, FEEDBACK_ROW), np.empty(2 * size * rules.window, PRECEDING)
+        self._recorded = Recorded(rows, preceding, np.empty(size + incoming["cohorts"].sum(), np.uint64))
+        count = history.record(self._histories, incoming, context, rules, self._recorded)
 
         self.duplicates, self._given = 0, incoming
         if count < size:
-            taken = incoming["place"] >= 0
+            taken = incoming["taken"]
             self.duplicates = int((~taken & (incoming["siblings"] == 0)).sum())
-            indexes = taken.nonzero()[0].tolist()
-            events, items, incoming = [events[i] for i in indexes], [items[i] for i in indexes], incoming[taken]
+            events, items, incoming = list(compress(events, taken)), list(compress(items, taken)), incoming[taken]
         self.events, self.rows = events, rows[:count]
         self._items, self._incoming = items, incoming
         self._ends = np.zeros((2, count + 1), np.int64)
@@ -62,7 +50,7 @@ class FeedbackRun:
 
     def first_rows(self) -> list[int]:
         """For each event that the run was given, and then for its end, the number of rows before it."""
-        rows = np.append(0, np.cumsum(self._given["place"] >= 0))
+        rows = np.append(0, np.cumsum(self._given["taken"]))
         return rows[np.append(self._given["siblings"] == 0, True)].tolist()
 
     def change(self, start: int, stop: int) -> Feedback:
@@ -72,50 +60,80 @@ class FeedbackRun:
             self.rows[start:stop].tobytes(),
             preceding[ends[0, start] : ends[0, stop]].tobytes(),
             cohorts[ends[1, start] : ends[1, stop]].tobytes(),
+            self._incoming["trust"][start:stop].tobytes(),
         )
 
     def person_before(self, row: int) -> Person:
-        """The row's user just before it."""
-        _, key, person, *_, place = self._incoming[row].item()
-        notes = self._users.notes.get(self._names[person])
-        entries = self._histories.entries[max(self._histories.starts[person], place - self._limit) : place]
-        return Person(key, entries, notes.fields if notes else {})
+        """The row's user as they were when it happened."""
+        new = self._incoming[row]
+        notes = self._users.notes.get(self._names[new["person"]])
+        entries = history.before(self._histories, int(new["person"]), row, self._limit)
+        if new["newer"]:
+            entries = entries[: max(len(entries) - new["newer"], 0)]
+        return Person(int(new["user"]), entries, notes.fields if notes else {})
 
     def history_before(self, user: str, row: int) -> np.ndarray | None:
-        """Any user's history just before a row. None if they have no part in the run."""
-        if (person := self._numbers.get(user)) is None:
-            return None
-        entries, start, end = self._histories.entries, self._histories.starts[person], self._histories.ends[person]
-        return entries[start : start + self._row_of_entry[start:end].searchsorted(row)][-self._limit :]
-
-    @cached_property
-    def _row_of_entry(self) -> np.ndarray:
-        rows = np.full(len(self._histories.entries), -1)
-        rows[self._incoming["place"]] = np.arange(len(self.rows))
-        return rows
+        """Any user's history just before a row arrived. None if they have no part in the run."""
+        person = self._numbers.get(user)
+        return None if person is None else history.before(self._histories, person, row, self._limit)
 
     def mark(self, row: int, mark: int) -> bool:
         """Notes the list that drew a row. Returns whether it is the first feedback on its item from that list."""
         return history.put_mark(self._histories, self._incoming, row, mark, self._limit)
 
-    def store(self) -> None:
-        entries, starts, ends = self._histories
-        packed, size = entries.tobytes(), ENTRY.itemsize
-        spans = zip((starts * size).tolist(), (ends * size).tolist(), strict=True)
+    def store(self, rejected: Sequence[int]) -> None:
+        """Caches the new histories, without the `rejected` rows."""
+        histories, size = self._histories, ENTRY.itemsize
+        packed = histories.entries.tobytes()
+        spans = zip((histories.starts * size).tolist(), (histories.ends * size).tolist(), strict=True)
         self._users.extend(self._names, self._old, [packed[start:end] for start, end in spans])
+        for person in {*histories.reordered.nonzero()[0].tolist(), *self._incoming["person"][list(rejected)].tolist()}:
+            own = slice(histories.starts[person], histories.ends[person])
+            entries = (
+                histories.entries[own][~np.isin(histories.rows[own], rejected)] if rejected else histories.entries[own]
+            )
+            self._users.rewrite(self._names[person], entries.tobytes())
+        for new in self._incoming[history.leaves_early(self._incoming, self._limit)]:
+            notes = self._users.edit_notes(self._names[new["person"]])
+            notes.late_ids = (notes.late_ids + new["entry"]["id"].tobytes())[-8 * self._limit :]
+
+    def _describe(self, events: list[Event], times: Sequence[float], people: list[int], kinds: Kinds) -> np.ndarray:
+        """A row for each event, as yet without its item."""
+        incoming, notes = np.zeros(len(events), INCOMING), self._users.notes
+        entries = incoming["entry"]
+        incoming["person"], incoming["model_time"] = people, times
+        incoming["user"] = keys_of(self._names)[incoming["person"]]
+        entries["time"], entries["kind"] = [event.time for event in events], [kinds.code[each.type] for each in events]
+        if any(ids := [event.id for event in events]):
+            entries["id"] = np.array([key_of(each) if each else NO_ID for each in ids], np.uint64)
+            for person, user in enumerate(self._names) if notes else ():
+                if user in notes and (late_ids := notes[user].late_ids):
+                    own = (incoming["person"] == person).nonzero()[0]
+                    incoming["known"][own] = np.isin(entries["id"][own], np.frombuffer(late_ids, np.uint64))
+        if any(event.public_arrival is not None for event in events):
+            incoming["trust"] = trust_of(events, self._users)
+        return incoming
+
+    def _cohorts(self, events: list[Event], people: list[int], incoming: np.ndarray) -> np.ndarray:
+        """The cohorts of all the events' contexts and users. Each row is told where its own lie."""
+        notes = self._users.notes
+        if not notes and not any(event.context for event in events):
+            return np.zeros(0, np.uint64)
+        fields = [notes[user].fields if user in notes else {} for user in self._names]
+        cohorts = [context_cohorts(event.context or {}, fields[n]) for event, n in zip(events, people, strict=True)]
+        incoming["cohorts"] = list(map(len, cohorts))
+        incoming["cohorts_end"] = incoming["cohorts"].cumsum()
+        return np.array(list(chain.from_iterable(cohorts)), np.uint64)
 
 
-def _one_item_each(
-    events: list[Event], times: Sequence[float]
-) -> tuple[list[Event], list[str], Sequence[float], list[int] | int]:
+def _one_item_each(events: list[Event], incoming: np.ndarray) -> tuple[list[Event], list[str], np.ndarray]:
     """A basket becomes a row for each item, sorted so that the order given makes no difference."""
     items = [event.item for event in events]
     if all(items):
-        return events, items, times, 0  # type: ignore[return-value]
-    rows = [
-        (event, item, time, place)
-        for event, time in zip(events, times, strict=True)
-        for place, item in enumerate(sorted(set(event.named_items), key=key_of))
-    ]
-    events, named, times, siblings = map(list, zip(*rows, strict=True))
-    return events, named, times, siblings
+        return events, items, incoming  # type: ignore[return-value]
+    baskets = [sorted(set(event.named_items), key=key_of) for event in events]
+    sizes = np.array(list(map(len, baskets)))
+    incoming = incoming.repeat(sizes)
+    incoming["siblings"] = np.arange(len(incoming)) - (sizes.cumsum() - sizes).repeat(sizes)
+    repeated = [event for event, basket in zip(events, baskets, strict=True) for _ in basket]
+    return repeated, list(chain.from_iterable(baskets)), incoming

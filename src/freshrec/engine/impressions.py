@@ -1,8 +1,10 @@
 """What was shown to whom, which feedback it drew, and the ranker's lessons from both."""
 
+from bisect import insort
 from collections import Counter
 
 import numpy as np
+from msgspec.structs import replace
 
 from freshrec.core.events import Event
 from freshrec.core.keys import key_of, keys_of
@@ -20,7 +22,6 @@ from freshrec.online_models.shared import SharedModels
 from freshrec.recall.visit import Person
 
 KEPT_LISTS, KEPT_ITEMS = 64, 256  # of a user's latest impressions; the newest list is always kept whole
-EARLY_CLICKS = 10_000
 SAMPLE_FLOOR = 1 / 16
 
 
@@ -37,17 +38,18 @@ class Impressions:
         self._variants = Variants(settings, journal)
         self.join = LabelJoin(models.learners["ranker"], settings.ranker.wait)
         self.searches: list[Searched] = []  # clicks that a query drew
-        # What was known of an item just before a click that came ahead of its list, by user, list and item.
-        self._early: dict[tuple[int, int, int], tuple[np.ndarray, np.ndarray]] = {}
 
-    def show(self, event: Event, history: np.ndarray, time: float, now: float) -> bool:
+    def show(self, event: Event, history: np.ndarray, time: float, now: float, horizon: float) -> bool:
         """`history` is the user's just before it. False if every item was already shown under this request."""
         notes, user, lists = self._users.edit_notes(event.owner), key_of(event.owner), self._models.tallies["lists",]
         list_key = key_of(event.request or f"{event.time} {lists}")
+        happened = event.time or 0.0
+        if notes.lists and notes.lists[-1].time > horizon:  # a wrong clock dated these
+            notes.lists = [replace(each, time=min(each.time, happened)) for each in notes.lists]
         early = history["mark"] == _mark(list_key)
         teaches = is_sampled(lists, self._settings.ranker.budget, SAMPLE_FLOOR, self._settings.seed)
-        before = notes.person(user, history[~early]) if teaches else None
-        shown = ShownList(list_key, b"", variant := self._variants.enrol(event, user, notes), event.query)
+        before = notes.person(user, history[~early & (history["time"] <= happened)]) if teaches else None
+        shown = ShownList(list_key, b"", variant := self._variants.enrol(event, user, notes), event.query, happened)
         items, keys = _remember(notes, shown, list(dict.fromkeys(event.named_items)))
         if not items:
             return False
@@ -59,7 +61,7 @@ class Impressions:
             self._teach(event, before, [(user, list_key, key) for key in keys.tolist()], places, picked, now)
         picks = picked.nonzero()[0].tolist()
         self._journal.count("lists")
-        self._journal.apply(Shown(user, items, time, picks))
+        self._journal.apply(Shown(user, items, time, picks, event.public_arrival is not None))
         self._count(variant, user, "shown", len(items))
         self._count(variant, user, "picked", len(picks))
         return True
@@ -77,9 +79,8 @@ class Impressions:
         event, person, keys = run.events[row], run.person_before(row), run.rows["item"][row : row + 1].copy()
         self._scorer.begin(person, event)
         candidates, facts = self._scorer.describe(keys)
-        self._early[person.key, key_of(event.request or ""), int(keys[0])] = candidates.signals[0], facts[0]
-        if len(self._early) > EARLY_CLICKS:
-            del self._early[next(iter(self._early))]
+        shown = person.key, key_of(event.request or ""), int(keys[0])
+        self.join.note_early(shown, event.time or 0.0, candidates.signals[0].tobytes() + facts[:1].tobytes())
 
     def join_row(self, run: FeedbackRun, row: int, now: float) -> bool:
         """Returns whether the row is early: it names a list that is yet to come, on a site that sends impressions."""
@@ -137,9 +138,11 @@ class Impressions:
         visit = self._scorer.begin(person, event)
         candidates, facts = self._scorer.describe(keys)
         for place in picked.nonzero()[0]:
-            if (known := self._early.pop(shown[place], None)) is None:
+            known, signals = self.join.take_early(shown[place]), candidates.signals[place]
+            if known is None or len(known) != signals.nbytes + facts.itemsize:
                 return  # all that is known of this item already includes its label
-            candidates.signals[place], facts[place] = known
+            signals[:] = np.frombuffer(known, signals.dtype, len(signals))
+            facts[place] = np.frombuffer(known, facts.dtype, 1, signals.nbytes)[0]
         self.join.advance(now)
         scored = self._scorer.blended(visit, candidates, keys, facts)
         sheet, channels = self._scorer.rank_wide(scored, places), self._scorer.main_channels(scored)
@@ -149,7 +152,7 @@ class Impressions:
             self._journal.count("channel", channels[place], "picked")
         deep = self._scorer.deep
         lesson = deep.lesson(key_of(str(shown[0])), visit, keys, sheet, scored.logits) if deep else None
-        self.join.show(shown, sheet.examples, picked, channels, now, lesson)
+        self.join.show(shown, sheet.examples, picked, channels, event.time or 0.0, now, lesson)
 
     def _count(self, variant: str | None, user: int, what: str, count: int) -> None:
         self._journal.count(what, by=count)
@@ -163,10 +166,10 @@ def _remember(notes: Notes, shown: ShownList, items: list[str]) -> tuple[list[st
         if earlier.key == shown.key:
             new = ~np.isin(keys, np.frombuffer(earlier.items, np.uint64))
             items, keys = [item for item, is_new in zip(items, new, strict=True) if is_new], keys[new]
-            shown = notes.lists.pop(place)
+            shown = replace(notes.lists.pop(place), time=max(earlier.time, shown.time))
             break
     shown.items = (shown.items + keys.tobytes())[-8 * 1024 :]
-    notes.lists.append(shown)
+    insort(notes.lists, shown, key=lambda each: each.time)
     size = sum(len(each.items) for each in notes.lists)
     while len(notes.lists) > KEPT_LISTS or (size > 8 * KEPT_ITEMS and len(notes.lists) > 1):
         size -= len(notes.lists.pop(0).items)

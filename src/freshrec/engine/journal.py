@@ -14,10 +14,13 @@ class Journal:
     def __init__(self, models: SharedModels) -> None:
         self._models = models
         self._changes: list[AnyChange] = []
+        self.is_torn = False  # a change failed part way, so the models hold something that no commit will
         self._untaken: Counter[tuple[str, ...]] = Counter()
 
     def apply(self, change: AnyChange) -> None:
+        was_torn, self.is_torn = self.is_torn, True
         self._models.apply(change)
+        self.is_torn = was_torn
         self._changes.append(change)
 
     def count(self, *key: str, by: int = 1) -> None:

@@ -4,39 +4,51 @@ Events take effect strictly in order, and an example is made from the state just
 not depend on where one batch ends and the next begins.
 """
 
-from base64 import b64decode, b64encode
+import math
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
-import msgspec
-import numpy as np
-
 from freshrec.core.events import ERASED, HANDOVER, Event
-from freshrec.core.keys import key_of, keys_of
+from freshrec.core.keys import keys_of
 from freshrec.core.settings import Settings
+from freshrec.engine.failures import Failures
+from freshrec.engine.identities import Identities
 from freshrec.engine.journal import Journal
 from freshrec.engine.scoring import Scorer
 from freshrec.engine.traffic import Traffic, without
-from freshrec.engine.users import Users, UserState
+from freshrec.engine.users import Users
 from freshrec.online_models import changes
-from freshrec.online_models.fields import merge_fields
-from freshrec.online_models.history import ENTRY
+from freshrec.online_models.field_times import NEVER, Moment
 from freshrec.online_models.shared import SharedModels
 
 
-def users_of(events: Sequence[Event]) -> list[str]:
-    """The users whose state a step on these events may need."""
-    return [event.user for event in events if event.user] + [e.merged_from for e in events if e.merged_from]
-
-
 class Engine:
-    def __init__(self, settings: Settings, models: SharedModels, owns: Callable[[str], bool] = lambda _: True) -> None:
-        self.settings, self.models, self._owns = settings, models, owns
-        self.users = Users(settings.limits)
-        self.journal = Journal(models)
+    """`owns` tells by a user's key whether this process writes their state.
+
+    `pause` is called wherever the models are whole and a query could run, every few milliseconds at most.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        models: SharedModels,
+        users: Users,
+        owns: Callable[[int], bool] = lambda _: True,
+        pause: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.settings, self.models, self.users, self._pause = settings, models, users, pause
+        self.journal, self.failures = Journal(models), Failures()
         self.scorer = Scorer(settings, models)
-        self.handovers: list[Event] = []  # for users whom another process owns
-        self._traffic = Traffic(settings, self.scorer, self.users, self.journal)
+        self.traffic = Traffic(settings, self.scorer, users, self.journal, self.failures, pause)
+        self.identities = Identities(models, users, self.journal, self.traffic, owns)
+
+    @property
+    def handovers(self) -> list[Event]:
+        return self.identities.outbox
+
+    @handovers.setter
+    def handovers(self, events: list[Event]) -> None:
+        self.identities.outbox = events
 
     @property
     def tick(self) -> int:
@@ -46,96 +58,85 @@ class Engine:
 
     def rewind(self, time: float) -> None:
         self.journal.apply(changes.Rewind(time))
-        self._traffic.now = min(self._traffic.now, time)
-        self._traffic.impressions.join.rewind(time)
+        self.traffic.rewind(time)
 
     def outlived(self, events: list[Event]) -> list[bool] | None:
         """For each event, whether it is older than its user's deletion. None if no event is."""
         deleted = self.models.deleted_users
         if not deleted:
             return None
-        keys = keys_of([event.owner for event in events]).tolist()
+        keys, is_deleted = keys_of([event.owner for event in events]).tolist(), self.identities.is_deleted
         gone = [
-            key in deleted and event.user is not None and event.time is not None and event.time < deleted[key]
+            key in deleted and event.user is not None and not event.undated and is_deleted(key, event.time)
             for event, key in zip(events, keys, strict=True)
         ]
         return gone if any(gone) else None
 
-    def step(self, events: list[Event], times: Sequence[float]) -> int:
-        """`times` are when the events enter the shared models. Returns how many were duplicates."""
+    def step(self, events: list[Event], times: Sequence[float], horizon: float = math.inf) -> int:
+        """Returns how many events were duplicates.
+
+        `times` are when the events enter the shared models. No right time lies beyond `horizon`.
+        """
+        self.users.require([event.user for event in events if event.user])
+        self.users.require([event.merged_from for event in events if event.merged_from])
+        self.traffic.horizon = horizon
         duplicates = start = 0
-        for is_traffic, run in groupby(map(self._traffic.types.__contains__, [event.type for event in events])):
+        for is_traffic, run in groupby(map(self.traffic.types.__contains__, [event.type for event in events])):
             stop = start + len(list(run))
             if is_traffic:
                 duplicates += self._take_traffic(events[start:stop], times[start:stop])
             else:
-                duplicates += sum(not self._take(events[index], times[index]) for index in range(start, stop))
+                for index in range(start, stop):
+                    self._pause()
+                    with self.failures.rejecting(events[index]):
+                        duplicates += self._take(events[index], times[index])
             start = stop
-        self._traffic.impressions.report(self._traffic.now)
+        self.traffic.impressions.report(self.traffic.now)
         self.journal.report("blend", *self.scorer.blend.take_outcomes())
         self.journal.count("duplicates", by=duplicates)
         return duplicates
 
     def _take_traffic(self, events: list[Event], times: Sequence[float]) -> int:
+        duplicates = start = 0
         if gone := self.outlived(events):
-            return sum(gone) + self._traffic.take(*without(events, times, gone))
-        return self._traffic.take(events, times)
+            duplicates, (events, times) = sum(gone), without(events, times, gone)
+        notes = self.users.notes
+        merged = [n for n, event in enumerate(events) if event.user in notes and notes[event.owner].targets]
+        for index in merged:
+            if link := self.identities.link_of(events[index]):
+                duplicates += self.traffic.take(events[start:index], times[start:index])
+                duplicates += self.identities.forward(events[index], times[index], link)
+                start = index + 1
+        return duplicates + self.traffic.take(events[start:], times[start:])
 
-    def _take(self, event: Event, time: float) -> bool:
-        """Any other event. False if it changed nothing because it was a duplicate."""
-        self._traffic.now = max(self._traffic.now, time)
+    def _take(self, event: Event, time: float) -> int:
+        """Any other event. Returns 1 if it was a duplicate."""
+        self.traffic.now = max(self.traffic.now, time)
+        moment = Moment(time if event.time is None else event.time, NEVER if event.undated else self.traffic.horizon)
         if event.type == "item":
-            self.journal.apply(changes.ItemUpdate(event.owner, event.fields or {}, time))
+            self.journal.apply(changes.ItemUpdate(event.owner, event.fields or {}, time, moment))
         elif event.type == "delete_item":
-            self.journal.apply(changes.ItemDeletion(event.owner, time))
+            self.journal.apply(changes.ItemDeletion(event.owner, time, moment))
         elif event.type == ERASED:
             if event.id:  # it was the deletion itself, and keeps the user's key
-                self.journal.apply(changes.UserDeletion(int(event.id), time))
-            return True
-        elif self.outlived([event]) or (event.type != "delete_user" and self.users.has_had(event)):
-            return False
-        elif event.type == "user":
-            notes = self.users.edit_notes(event.owner)
-            notes.fields = merge_fields(notes.fields, event.fields or {})
-        elif event.type == "delete_user":
-            self.users.replace(event.owner, UserState())
-            self.journal.apply(changes.UserDeletion(key_of(event.owner), time))
-        elif event.type == "merge":
-            self._hand_over(event)
+                self.journal.apply(changes.UserDeletion(int(event.id), *moment))
+            return 0
         elif event.type == HANDOVER:
-            self._receive(event)
-            return True
+            return self.identities.receive(event)
+        elif self.outlived([event]):
+            return 1
+        elif event.type == "delete_user":
+            self.identities.delete(event.owner, moment)
+        elif event.type == "user" and (link := self.identities.link_of(event)):
+            return self.identities.forward(event, time, link)
+        elif self.users.has_had(event):
+            return 1
+        elif event.type == "user":
+            self.identities.set_fields(event.owner, event.fields or {}, moment)
+        elif event.type == "merge":
+            self.identities.merge(event, moment)
         else:  # a feedback type that the config named when the event was logged
             self.journal.count("rejected", "type")
-            return True
+            return 0
         self.journal.count("events", event.type)
-        return True
-
-    def _hand_over(self, merge: Event) -> None:
-        source, target = merge.owner, merge.user or ""
-        if source == target:
-            return
-        state = self.users.state(source)
-        self.users.replace(source, UserState())
-        if merge.id is not None:
-            self.users.edit_notes(source).ids = [key_of(merge.id)]
-        fields = {"from": key_of(source), "state": b64encode(msgspec.msgpack.encode(state)).decode()}
-        handover = Event(HANDOVER, target, time=merge.time, fields=fields)
-        if self._owns(target):
-            self._receive(handover)
-        else:
-            self.handovers.append(handover)
-
-    def _receive(self, handover: Event) -> None:
-        target, fields = handover.owner, handover.fields or {}
-        if self.outlived([handover]):
-            self.journal.apply(changes.UserDeletion(fields["from"], handover.time or 0))
-            return
-        theirs, ours = msgspec.msgpack.decode(b64decode(fields["state"]), type=UserState), self.users.state(target)
-        entries = np.frombuffer(ours.history + theirs.history, ENTRY)
-        if ours.notes and theirs.notes:
-            ours.notes.lists += theirs.notes.lists
-            ours.notes.fields = merge_fields(theirs.notes.fields, ours.notes.fields)
-        history = entries[np.argsort(entries["time"], kind="stable")].tobytes()
-        self.users.replace(target, UserState(history, ours.notes or theirs.notes))
-        self.journal.apply(changes.UserMerge(fields["from"], key_of(target)))
+        return 0

@@ -4,15 +4,18 @@ The feedback enters its users' histories all at once. It enters the shared model
 and halts before each row that an example is made of.
 """
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress, count
 
 import numpy as np
 
 from freshrec.core.events import Event
+from freshrec.core.intake import cut
 from freshrec.core.settings import Settings
 from freshrec.engine.budget import sample_rows
+from freshrec.engine.failures import Failures, isolate
 from freshrec.engine.feedback import FeedbackRun
 from freshrec.engine.impressions import Impressions
 from freshrec.engine.journal import Journal
@@ -21,6 +24,7 @@ from freshrec.engine.users import Users
 from freshrec.online_models.history import Rules
 
 BLEND_SAMPLE_FLOOR = 1 / 512
+RUN_ITEMS = 2048  # in one run, which bounds the time between two pauses
 
 
 def without(events: list[Event], times: Sequence[float], dropped: list[bool]) -> tuple[list[Event], list[float]]:
@@ -29,37 +33,75 @@ def without(events: list[Event], times: Sequence[float], dropped: list[bool]) ->
 
 
 class Traffic:
-    def __init__(self, settings: Settings, scorer: Scorer, users: Users, journal: Journal) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        scorer: Scorer,
+        users: Users,
+        journal: Journal,
+        failures: Failures,
+        pause: Callable[[], None],
+    ) -> None:
         self._settings, self._scorer, self._users, self._journal = settings, scorer, users, journal
+        self._failures, self._pause = failures, pause
         models, limits = scorer.models, settings.limits
         self._rules = Rules(models.kinds.weight, limits.history, settings.itemcf.window, float(limits.repeat_after))
         self.types = frozenset([*models.kinds.code, "impression"])
         self.impressions = Impressions(settings, models, scorer, users, journal)
-        self.now = -np.inf  # the latest time seen
+        self.now = -math.inf  # the latest time seen
+        self.horizon = math.inf  # no right time lies beyond this
+
+    def rewind(self, time: float) -> None:
+        self.now = min(self.now, time)
+        self.impressions.join.rewind(time)
 
     def take(self, events: list[Event], times: Sequence[float]) -> int:
         """Returns how many were duplicates."""
-        is_list = [event.type == "impression" for event in events]
-        # Each impression, with the number of feedback events before it.
-        lists = [(events[place], times[place], place - n) for n, place in enumerate(compress(count(), is_list))]
-        if lists:
-            events, times = without(events, times, is_list)
-        if not events:
-            return sum(not self._show(event, time, None) for event, time, _ in lists)
+        sizes = [len(event.items) if event.items else 1 for event in events]
+        return sum(self._take_run(events[part], times[part]) for part in cut(sizes, RUN_ITEMS))
 
-        run = FeedbackRun(events, times, self._users, self._scorer.models.kinds, self._rules)
+    def _take_run(self, given: list[Event], given_times: Sequence[float]) -> int:
+        self._pause()
+        is_list = [event.type == "impression" for event in given]
+        # Each impression, with the number of feedback events before it.
+        lists = [(given[place], given_times[place], place - n) for n, place in enumerate(compress(count(), is_list))]
+        events, times = without(given, given_times, is_list) if lists else (given, given_times)
+        if not events:
+            return sum(self._show(event, time, None) for event, time, _ in lists)
+
+        runs: list[FeedbackRun] = []
+        kinds, rules = self._scorer.models.kinds, self._rules._replace(horizon=self.horizon)
+        failed = isolate(
+            lambda a, b: runs.append(FeedbackRun(events[a:b], times[a:b], self._users, kinds, rules)), 0, len(events)
+        )
+        if len(runs) != 1 or failed:
+            return self._take_without(given, given_times, {id(events[n]): error for n, error in failed.items()})
+
+        run, rejected = runs[0], list[int]()
         nows, sampled = np.maximum.accumulate(run.rows["time"]), self._sample(run)
         start, duplicates, first_rows = 0, run.duplicates, run.first_rows() if lists else []
         for event, time, preceding in lists:
-            self._learn(run, start, first_rows[preceding], nows, sampled)
+            rejected += self._learn(run, start, first_rows[preceding], nows, sampled)
             start = first_rows[preceding]
-            duplicates += not self._show(event, time, run.history_before(event.owner, start))
-        self._learn(run, start, len(run.rows), nows, sampled)
+            duplicates += self._show(event, time, run.history_before(event.owner, start))
+        rejected += self._learn(run, start, len(run.rows), nows, sampled)
         self.impressions.report_searches()
         if run.events:
-            run.store()
-        for kind, number in Counter([event.type for event in run.events]).items():
+            run.store(rejected)
+        kinds_taken = Counter([event.type for event in run.events])
+        kinds_taken.subtract(run.events[row].type for row in rejected)
+        for kind, number in kinds_taken.items():
             self._journal.count("events", kind, by=number)
+        return duplicates
+
+    def _take_without(self, events: list[Event], times: Sequence[float], failed: dict[int, Exception]) -> int:
+        """Rejects the events that could not be read into a run, by their `id()`, and takes the others one by one."""
+        duplicates = 0
+        for event, time in zip(events, times, strict=True):
+            if id(event) in failed:
+                self._failures.add(event, failed[id(event)])
+            else:
+                duplicates += self._take_run([event], [time])
         return duplicates
 
     def _sample(self, run: FeedbackRun) -> np.ndarray:
@@ -68,28 +110,50 @@ class Traffic:
         sample_rows(run.rows, first, self._settings.blend.budget, BLEND_SAMPLE_FLOOR, self._settings.seed, sampled)
         return sampled
 
-    def _learn(self, run: FeedbackRun, start: int, stop: int, nows: np.ndarray, sampled: np.ndarray) -> None:
+    def _learn(self, run: FeedbackRun, start: int, stop: int, nows: np.ndarray, sampled: np.ndarray) -> list[int]:
+        """Returns the rows that were rejected."""
         if start == stop:
-            return
-        impressions = self.impressions
-        to_join = impressions.rows_to_join(run, start, stop)
-        early = {row for row in to_join if impressions.join_row(run, row, max(nows[row], self.now))}
-        self.now = max(float(nows[stop - 1]), self.now)
-        for row in sorted(early.union((start + sampled[start:stop].nonzero()[0]).tolist())):
-            if start < row:
-                self._journal.apply(run.change(start, row))
-            start = row
+            return []
+        impressions, early, failed = self.impressions, set[int](), dict[int, Exception]()
+
+        def join(row: int, _: int) -> None:
+            if impressions.join_row(run, row, max(float(nows[row]), self.now)):
+                early.add(row)
+
+        def make_examples(row: int, _: int) -> None:
             if sampled[row]:
                 self._scorer.teach_blend(run.person_before(row), run.events[row], run.rows["item"][row : row + 1])
             if row in early:
                 impressions.note_early(run, row)
-        self._journal.apply(run.change(start, stop))
 
-    def _show(self, event: Event, time: float, history: np.ndarray | None) -> bool:
-        """`history` is None where the cache has the user's. False if the impression was a duplicate."""
+        def apply(first: int, last: int) -> None:
+            self._journal.apply(run.change(first, last))
+
+        for row in impressions.rows_to_join(run, start, stop):
+            self._pause()
+            failed |= isolate(join, row, row + 1)
+        self.now = max(float(nows[stop - 1]), self.now)
+        for row in sorted(early.union(failed, (start + sampled[start:stop].nonzero()[0]).tolist())):
+            if start < row:
+                failed |= isolate(apply, start, row)
+            self._pause()
+            if row not in failed:
+                failed |= isolate(make_examples, row, row + 1)
+            start = row + (row in failed)
+        if start < stop:
+            failed |= isolate(apply, start, stop)
+        for row, error in failed.items():
+            self._failures.add(run.events[row], error)
+        return list(failed)
+
+    def _show(self, event: Event, time: float, history: np.ndarray | None) -> int:
+        """`history` is None where the cache has the user's. Returns 1 if the impression was a duplicate."""
+        self._pause()
         self.now = max(self.now, time)
-        if history is None:
-            history = self._users.state(event.owner).entries(self._rules.limit)
-        if is_new := not self._users.has_had(event) and self.impressions.show(event, history, time, self.now):
+        with self._failures.rejecting(event):
+            if history is None:
+                history = self._users.state(event.owner).entries(self._rules.limit)
+            if self._users.has_had(event) or not self.impressions.show(event, history, time, self.now, self.horizon):
+                return 1
             self._journal.count("events", event.type)
-        return is_new
+        return 0

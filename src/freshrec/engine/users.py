@@ -5,16 +5,19 @@ A user has up to three rows. `recent` holds the tick of their last activity and 
 """
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import filterfalse, islice
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from freshrec.core.events import Event, Fields
 from freshrec.core.keys import key_of
 from freshrec.core.ports import Rows
 from freshrec.core.settings.models import Limits
+from freshrec.online_models.field_times import NEVER, Moment, Times, split
 from freshrec.online_models.history import ENTRY
 from freshrec.recall.visit import Person
 
@@ -31,13 +34,33 @@ class ShownList(msgspec.Struct, array_like=True, gc=False):
     items: bytes  # their keys
     variant: str | None = None
     query: str | None = None
+    time: float = NEVER
+
+
+class Link(NamedTuple):
+    """A merge, as one of its two users keeps it."""
+
+    time: float
+    user: str  # the other one
 
 
 class Notes(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
-    lists: list[ShownList] = []  # the latest impressions, oldest first
+    lists: list[ShownList] = []  # the latest impressions, in time order
     fields: Fields = {}
     ids: list[int] = []  # of the latest events other than feedback
     variants: list[str] = []  # the labels of the variants that the user has been counted in
+    times: Times = {}  # of the fields
+    targets: list[Link] = []  # whom this id was merged into, in time order
+    sources: list[Link] = []  # which ids were merged into it
+    late_ids: bytes = b""  # of late feedback; see `history.leaves_early`
+    new_until: float = NEVER  # see `engine.public`
+
+    def absorb(self, other: "Notes") -> None:
+        """Adds all that a merged id brings, but for its fields."""
+        self.lists = sorted(self.lists + other.lists, key=lambda shown: shown.time)
+        self.ids = (other.ids + self.ids)[-KEPT_IDS:]
+        self.variants = [label for label in other.variants if label not in self.variants] + self.variants
+        self.late_ids = other.late_ids + self.late_ids
 
     def person(self, key: int, history: np.ndarray) -> Person:
         shown = np.frombuffer(b"".join([each.items for each in self.lists]), np.uint64)
@@ -50,7 +73,25 @@ class UserState(msgspec.Struct, array_like=True, gc=False):
 
     @property
     def exists(self) -> bool:
-        return bool(self.history) or self.notes is not None
+        """False also for an id of which only a merge is left."""
+        notes = self.notes
+        return bool(self.history or (notes and (notes.lists or notes.fields or not notes.targets)))
+
+    def split(self, moment: Moment, limit: int) -> tuple["UserState", "UserState"]:
+        """What the user held at a moment, and what has come since. Links belong to the second."""
+        entries = self.entries(limit)
+        older = moment.overrides(entries["time"])
+        before, after = UserState(entries[older].tobytes()), UserState(entries[~older].tobytes())
+        if (notes := self.notes) is not None:
+            (fields, times), (later_fields, later_times) = split(notes.fields, notes.times, moment)
+            lists = [shown for shown in notes.lists if moment.overrides(shown.time)]
+            later = [shown for shown in notes.lists if not moment.overrides(shown.time)]
+            before.notes = Notes(lists, fields, notes.ids, notes.variants, times, late_ids=notes.late_ids)
+            if after.history or later or later_times:
+                after.notes = replace(notes, lists=later, fields=later_fields, times=later_times)
+            elif notes.targets or notes.sources:
+                after.notes = Notes(targets=notes.targets, sources=notes.sources)
+        return before, after
 
     def person(self, user: str | None, limit: int) -> Person:
         history, key = self.entries(limit).copy(), key_of(user) if user else 0
@@ -70,9 +111,10 @@ def unpack(rows: list[list[bytes | None]], index: int = 0) -> UserState:
 
 
 class Users:
-    """Whoever drives the engine loads the `missing` users before a step, and stores `take_rows` after."""
+    """`read` is given users whom the cache lacks, and returns those that are stored, with their rows of `TABLES`."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, read: Callable[[list[str]], tuple[list[str], list[list[bytes | None]]]]) -> None:
+        self.limit, self._read = limits.history, read
         self.histories: dict[str, bytes] = {}
         self.notes: dict[str, Notes] = {}
         self.changed: dict[str, int] = {}  # the length of each changed history as it is stored
@@ -81,11 +123,11 @@ class Users:
         self._budget = limits.user_cache_megabytes << 20
         self._bytes = 0
 
-    def missing(self, users: Iterable[str]) -> list[str]:
-        return list(filterfalse(self.histories.__contains__, dict.fromkeys(users)))
-
-    def load(self, users: Sequence[str], known: Sequence[str], rows: list[list[bytes | None]]) -> None:
-        """`rows` are those of the `known` among the users."""
+    def require(self, wanted: Iterable[str]) -> None:
+        """Loads those that the cache lacks."""
+        if not (users := list(filterfalse(self.histories.__contains__, dict.fromkeys(wanted)))):
+            return
+        known, rows = self._read(users)
         self.histories.update(dict.fromkeys(users, b""))
         self._bytes += _CACHE_OVERHEAD * len(users)
         for index, user in enumerate(known):
@@ -109,7 +151,10 @@ class Users:
         if max(map(len, new)) > (longest := self._limit + 8 * CHUNK):
             for user, history in zip(users, new, strict=True):
                 if len(history) > longest:
-                    self.histories[user], self.changed[user] = history[-self._limit :], _REWRITE
+                    self.rewrite(user, history)
+
+    def rewrite(self, user: str, history: bytes) -> None:
+        self.histories[user], self.changed[user] = history[-self._limit :], _REWRITE
 
     def edit_notes(self, user: str) -> Notes:
         self.changed.setdefault(user, len(self.histories[user]))
@@ -128,7 +173,7 @@ class Users:
 
     def replace(self, user: str, state: UserState) -> None:
         """An empty state deletes the user."""
-        self.histories[user], self.changed[user] = state.history[-self._limit :], _REWRITE
+        self.rewrite(user, state.history)
         self._changed_notes.add(user)
         self.notes.pop(user, None)
         if state.notes is not None:

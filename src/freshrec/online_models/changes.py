@@ -4,6 +4,7 @@ import msgspec
 import numpy as np
 
 from freshrec.core.events import Fields
+from freshrec.online_models.field_times import BY_ARRIVAL, NEVER, Moment
 
 FEEDBACK_ROW = np.dtype(
     [
@@ -13,7 +14,7 @@ FEEDBACK_ROW = np.dtype(
         ("weight", "f4"),  # what it adds to the models: nothing for a repeat, below zero for a dislike
         ("kind", "u2"),
         ("history", "u2"),  # the length of the user's history before it
-        ("preceding", "u2"),  # its share of `Feedback.preceding`, newest first
+        ("preceding", "u2"),  # its share of `Feedback.preceding`: newest first, then any later items of a late row
         ("siblings", "u2"),  # how many of those came in the same basket
         ("cohorts", "u2"),  # its share of `Feedback.cohorts`
         ("joined", "?"),  # the first feedback on an impression
@@ -43,6 +44,7 @@ class Feedback(Change):
     rows: bytes
     preceding: bytes
     cohorts: bytes
+    trust: bytes | None = None  # a byte for each row; None in format 1, whose rows count in the order of arrival
 
 
 class Shown(Change):
@@ -50,6 +52,7 @@ class Shown(Change):
     items: list[str]
     time: float
     picked: list[int]  # the places of items whose feedback came ahead of the list
+    public: bool | None = None  # it came with a feedback key; None in format 1
 
 
 class Searched(Change):
@@ -83,25 +86,29 @@ class ItemUpdate(Change):
     item: str
     fields: Fields
     time: float
+    moment: Moment = BY_ARRIVAL
 
 
 class ItemDeletion(Change):
     item: str
     time: float
+    moment: Moment = BY_ARRIVAL
 
 
 class UserDeletion(Change):
     user: int
     time: float
+    horizon: float = NEVER  # see `Moment`
 
 
 class UserMerge(Change):
     source: int
     target: int
+    moment: Moment = BY_ARRIVAL
 
 
 class Rewind(Change):
-    """The first times of a log proved wild: whatever is dated after `time` happened at `time`."""
+    """The clock was ahead: whatever is dated after `time` happened at `time`."""
 
     time: float
 

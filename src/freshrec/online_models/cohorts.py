@@ -1,6 +1,7 @@
 """What each cohort of visitors picks: first-timers, those who just came back, those on a phone, and so on."""
 
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
@@ -44,20 +45,24 @@ def context_cohorts(context: Fields, user_fields: Fields) -> list[int]:
     """A key for each value of the context, then of the user's fields. Long lists, such as vectors, are no cohorts."""
     if not context and not user_fields:
         return []
-    packed = _pack((context, user_fields))
-    return list(_remembered_cohorts(packed) if len(packed) < 500 else _cohorts(packed))
+    packed = msgspec.msgpack.encode((context, user_fields))
+    return list(_remembered_cohorts(packed) if len(packed) < 500 else _cohorts(context, user_fields))
 
 
-def _cohorts(packed: bytes) -> list[int]:
-    keys = []
-    for source, fields in zip(("context", "user"), msgspec.msgpack.decode(packed), strict=True):
-        for name in sorted(fields):
-            if len(values := values_of(fields[name])) <= MAX_CONTEXT_COHORTS and name != "embedding":
-                keys += [key_of(f"{source}.{name}\0{as_text(value)}") for value in values]
-    return keys[:MAX_CONTEXT_COHORTS]
+def _cohorts(context: Fields, user_fields: Fields) -> list[int]:
+    keys = (
+        key_of(f"{source}.{name}\0{as_text(value)}")
+        for source, fields in (("context", context), ("user", user_fields))
+        for name in sorted(fields)
+        if len(values := values_of(fields[name])) <= MAX_CONTEXT_COHORTS and name != "embedding"
+        for value in values
+    )
+    return list(islice(keys, MAX_CONTEXT_COHORTS))
 
 
-_pack, _remembered_cohorts = msgspec.msgpack.Encoder().encode, lru_cache(BUDGET)(_cohorts)
+@lru_cache(BUDGET)
+def _remembered_cohorts(packed: bytes) -> list[int]:
+    return _cohorts(*msgspec.msgpack.decode(packed))
 
 
 class CohortArrays(NamedTuple):

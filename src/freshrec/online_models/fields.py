@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from freshrec.core.errors import InputError
-from freshrec.core.events import MAX_FIELDS, Fields
+from freshrec.core.events import Fields
 from freshrec.core.keys import key_of
 from freshrec.core.times import parse_time
 from freshrec.online_models.arena import Arena
@@ -64,13 +64,6 @@ def as_number(value: str | float) -> float | None:
 
 def values_of(value: object) -> list:
     return value if isinstance(value, list) else [] if value is None else [value]
-
-
-def merge_fields(fields: Fields, update: Fields) -> Fields:
-    """`None` removes a field. Past the limit on their number, the least recently set leave."""
-    merged = {name: value for name, value in fields.items() if name not in update} | update
-    kept = [(name, value) for name, value in merged.items() if value is not None]
-    return dict(kept[-MAX_FIELDS:])
 
 
 def _distinct(values: list) -> list:

@@ -16,6 +16,7 @@ from freshrec.online_models.slots import NOBODY, State
 
 HALF_LIVES = (MINUTE, 5 * MINUTE, HOUR, DAY, 16 * DAY)
 LEADERS = 256
+_AHEAD = 30 * HALF_LIVES[0]  # no count is large enough to raise a level by this many half-lives
 COLD = -1e12  # the level of an item with no feedback
 
 
@@ -38,11 +39,13 @@ class Heat:
         levels = self.arrays.levels[slot]
         return np.where(levels > COLD, np.exp2(levels - self.arrays.totals), 0)
 
-    def rewind(self, time: float) -> None:
-        """Dates all heat from after `time` at `time`."""
-        now = time / np.array(HALF_LIVES)
-        np.minimum(self.arrays.levels, now, out=self.arrays.levels)
-        self.arrays.totals[:] = np.logaddexp2.reduce(self.arrays.levels)
+    def rewind(self, time: float, latest: float) -> None:
+        """Moves the items that had feedback well after `time` back by as much as `latest` lies ahead of it."""
+        levels = self.arrays.levels
+        lead = levels[:, 0] * HALF_LIVES[0] - time  # of an item's last feedback, or a few minutes more
+        ahead = lead > _AHEAD
+        levels[ahead] -= np.minimum(lead[ahead], latest - time)[:, None] / np.array(HALF_LIVES)
+        self.load({"levels": levels, "totals": np.logaddexp2.reduce(levels)}, len(levels))
 
     def keep(self, stay: np.ndarray, capacity: int) -> None:
         self.load({"levels": self.arrays.levels[stay], "totals": self.arrays.totals}, capacity)

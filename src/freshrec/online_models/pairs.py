@@ -5,6 +5,7 @@ of Ludewig and Jannach (2018), with decay.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,26 +17,30 @@ from freshrec.online_models.kernels import bulk_kernel, kernel
 from freshrec.online_models.slots import NOBODY
 
 
+class PairRules(NamedTuple):
+    decay: Decay
+    damp: bool  # by IUF
+    by_time: bool  # a pair is as old as its earlier event; format 1 dated it by the later arrival
+
+
 class Pairs(DecayedRows):
     def __init__(self, settings: ItemCFSettings, capacity: int) -> None:
         super().__init__(settings.fast_half_life, settings.slow_half_life, settings.neighbours)
         self.keep(np.arange(1), capacity)
         self.similarity = settings.similarity
 
-    def learn(self, feedback: Resolved, keys: np.ndarray) -> None:
-        damp = self.similarity == "iuf"
-        done, needed = _learn(self.arrays, feedback, 0, keys, self.decay, damp)
+    def learn(self, feedback: Resolved, keys: np.ndarray, by_time: bool = True) -> None:
+        rules = PairRules(self.decay, self.similarity == "iuf", by_time)
+        done, needed = _learn(self.arrays, feedback, 0, keys, rules)
         while needed:
             self.make_room(needed)
-            done, needed = _learn(self.arrays, feedback, done, keys, self.decay, damp)
+            done, needed = _learn(self.arrays, feedback, done, keys, rules)
 
 
 @bulk_kernel
-def _learn(
-    rows: ArenaArrays, feedback: Resolved, first: int, keys: np.ndarray, decay: Decay, damp: bool
-) -> tuple[int, int]:
+def _learn(rows: ArenaArrays, feedback: Resolved, first: int, keys: np.ndarray, rules: PairRules) -> tuple[int, int]:
     """Returns the row at which it stopped, and the room that this row needs."""
-    end = 0
+    (decay, damp, by_time), end = rules, 0
     for index in range(len(feedback.rows)):
         row, item = feedback.rows[index], feedback.slots[index]
         start, end = end, end + row["preceding"]
@@ -53,21 +58,26 @@ def _learn(
         weight = row["weight"] / math.log2(2 + row["history"]) if damp else row["weight"]
         own_fast, own_slow = scales_at(rows, item, row["time"], decay)
         rows.heads[item]["mass"] += weight * own_slow
+        later = 0  # how many of the items so far came after the row, which arrived late
         for place in range(start, end):
             other, earlier = feedback.preceding_slots[place], feedback.preceding[place]
+            steps, siblings, age = place - start, int(row["siblings"]), max(earlier["gap"], 0.0) * by_time
+            if by_time and earlier["gap"] < 0:
+                steps, siblings, later = later, 0, later + 1
             if other == NOBODY:
                 continue
-            forward, backward = _direction(place - start, row["siblings"], earlier["gap"])
-            recent = 2.0 ** (-abs(earlier["gap"]) * decay.fast_rate)
+            forward, backward = _direction(steps, siblings, earlier["gap"])
+            recent, kept = 2.0 ** (-abs(earlier["gap"]) * decay.fast_rate), 2.0 ** (-age * decay.slow_rate)
             together = (
-                weight
-                * min(1, earlier["weight"] / row["weight"])
-                / math.sqrt(1 + max(0, place - start + 1 - max(1, row["siblings"])))
+                weight * min(1, earlier["weight"] / row["weight"]) / math.sqrt(1 + max(0, steps + 1 - max(1, siblings)))
             )
-            fast, slow = scales_at(rows, other, row["time"], decay)
             follows, precedes = forward * row["weight"], backward * earlier["weight"]
-            add(rows, other, item, Counts(follows * recent * fast, follows * slow, together * slow), keys, decay)
-            counts = Counts(precedes * recent * own_fast, precedes * own_slow, together * own_slow)
+            fast, slow = scales_at(rows, other, row["time"] - age, decay)
+            fast *= 1.0 if age else recent
+            add(rows, other, item, Counts(follows * fast, follows * slow, together * slow), keys, decay)
+            if by_time:  # the earlier event may have added nothing itself, and a cosine must not divide by that
+                rows.heads[other]["mass"] = max(rows.heads[other]["mass"], together * slow)
+            counts = Counts(precedes * recent * own_fast, precedes * kept * own_slow, together * kept * own_slow)
             add(rows, item, other, counts, keys, decay)
     return len(feedback.rows), 0
 

@@ -9,20 +9,24 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from freshrec.core.events import Fields
+from freshrec.core.events import Event, Fields
 from freshrec.core.settings import Settings
 from freshrec.core.settings.models import FTRLSettings
 from freshrec.online_models import changes
 from freshrec.online_models.catalogue import DATED, DESCRIBED, Catalogue
 from freshrec.online_models.cohorts import Cohorts
-from freshrec.online_models.fields import ItemFields, merge_fields
+from freshrec.online_models.field_times import NEVER, Moment
+from freshrec.online_models.fields import ItemFields
 from freshrec.online_models.ftrl import FTRL
 from freshrec.online_models.heat import Heat
+from freshrec.online_models.item_updates import ItemUpdates
 from freshrec.online_models.kinds import Kinds
+from freshrec.online_models.migration import migrate
 from freshrec.online_models.newcomers import Newcomers
 from freshrec.online_models.pairs import Pairs
 from freshrec.online_models.quality import Quality
 from freshrec.online_models.slots import NOBODY, State, renumbering
+from freshrec.online_models.trust import discounted
 from freshrec.online_models.visitors import Visitors
 from freshrec.online_models.words import Words
 
@@ -33,6 +37,7 @@ class SharedModels:
         self.catalogue = Catalogue(settings.limits.items, list(settings.weights))
         capacity = self.catalogue.slots.capacity
         self.fields = ItemFields(capacity)
+        self.item_updates = ItemUpdates(self.catalogue)
         self.words = Words(self.fields, settings.search)
         self.heat = Heat(capacity)
         self.pairs = Pairs(settings.itemcf, capacity)
@@ -63,19 +68,21 @@ class SharedModels:
                 done = 0
                 while (done := self.catalogue.show(change, done)) < len(change.items):
                     self._make_room()
-            case changes.ItemUpdate(item, update, time):
-                self._describe(self._admit(item, time), update, time)
-            case changes.ItemDeletion(item, time):
-                self.catalogue.delete(slot := self._admit(item, time))
-                self._put_fields(slot, {})
-            case changes.UserDeletion(user, time):
-                self.visitors.forget(user)
-                self.deleted_users[user] = max(time, self.deleted_users.get(user, time))
-            case changes.UserMerge(source, target):
-                self.visitors.merge(source, target)
+            case changes.ItemUpdate(item, update, time, moment):
+                self._describe(self._admit(item, time, moment), update, time, moment)
+            case changes.ItemDeletion(item, time, moment):
+                slot = self._admit(item, time, moment)
+                self._put_fields(slot, self.item_updates.delete(slot, self.fields.of(slot), moment))
+            case changes.UserDeletion(user, time, horizon):
+                self.visitors.forget(user, moment := Moment(time, horizon))
+                if moment.overrides(self.deleted_users.get(user, NEVER)):
+                    self.deleted_users[user] = time
+            case changes.UserMerge(source, target, moment):
+                self.visitors.merge(source, target, moment)
             case changes.Rewind(time):
+                self.heat.rewind(time, self.latest)
                 self.latest = min(self.latest, time)
-                for model in (self.heat, self.pairs, self.cohorts.rows):
+                for model in (self.catalogue, self.pairs, self.cohorts.rows, self.visitors):
                     model.rewind(time)
             case changes.WeightSteps(model, steps):
                 self.learners[model].add_steps(steps)
@@ -86,11 +93,17 @@ class SharedModels:
         for listener in self.listeners:
             listener(change)
 
-    def _describe(self, slot: int, update: Fields, time: float) -> None:
+    def item_events(self, item: str) -> list[Event]:
+        """An item's fields and deletion as events, which may be applied again and in any order."""
+        slot = self.catalogue.find([item])[0]
+        return [] if slot == NOBODY else self.item_updates.events(slot, self.fields.of(slot))
+
+    def _describe(self, slot: int, update: Fields, time: float, moment: Moment) -> None:
         item = self.catalogue.items[slot]
         was_described, published = item["flags"] & DESCRIBED, item["published"]
-        self.catalogue.describe(slot, update)
-        self._put_fields(slot, merge_fields(self.fields.of(slot), update))
+        if (fields := self.item_updates.update(slot, self.fields.of(slot), update, moment)) is None:
+            return
+        self._put_fields(slot, fields)
         # Undated items that come before any feedback are the catalogue that the site starts from.
         if (not was_described or item["published"] != published) and (item["flags"] & DATED or self.feedback_count):
             self.newcomers.welcome(slot, time, self.catalogue, self.fields)
@@ -103,30 +116,31 @@ class SharedModels:
         rows, names = np.frombuffer(feedback.rows, changes.FEEDBACK_ROW), feedback.items
         preceding = np.frombuffer(feedback.preceding, changes.PRECEDING)
         cohorts = np.frombuffer(feedback.cohorts, np.uint64)
+        trust = None if feedback.trust is None else np.frombuffer(feedback.trust, np.uint8)
         self.feedback_count += len(rows)
         self.latest = max(self.latest, float(rows["time"].max()))
         while True:
-            resolved = self.catalogue.admit(rows, names, preceding)
-            keys = self.catalogue.slots.arrays.key
-            self.heat.learn(resolved)
-            self.pairs.learn(resolved, keys)
-            self.cohorts.learn(resolved, cohorts, keys)
+            resolved = self.catalogue.admit(rows, names, preceding, trust)
+            keys, done = self.catalogue.slots.arrays.key, resolved.rows
+            popular = resolved if trust is None else resolved._replace(rows=discounted(done, trust[: len(done)]))
+            self.heat.learn(popular)
+            self.pairs.learn(resolved, keys, by_time=trust is not None)
+            self.cohorts.learn(popular, cohorts, keys)
             self.visitors.learn(resolved)
-            done = resolved.rows
             if len(done) == len(rows):
                 return
-            rows, names = rows[len(done) :], names[len(done) :]
+            rows, names, trust = rows[len(done) :], names[len(done) :], None if trust is None else trust[len(done) :]
             preceding, cohorts = preceding[done["preceding"].sum() :], cohorts[done["cohorts"].sum() :]
             self._make_room()
 
-    def _admit(self, item: str, time: float) -> int:
-        while (slot := self.catalogue.admit_one(item, time)) == NOBODY:
-            self._make_room()
+    def _admit(self, item: str, time: float, moment: Moment) -> int:
+        while (slot := self.catalogue.admit_one(item, time, moment.horizon > NEVER)) == NOBODY:
+            self._make_room(to_describe=True)
         return slot
 
-    def _make_room(self) -> None:
+    def _make_room(self, to_describe: bool = False) -> None:
         size = len(self.catalogue)
-        stay = self.catalogue.make_room()
+        stay = self.catalogue.make_room(to_describe)
         capacity = self.catalogue.slots.capacity
         self.fields.keep(stay, size, capacity)
         self.heat.keep(stay, capacity)
@@ -134,6 +148,7 @@ class SharedModels:
         self.visitors.by_item.keep(stay, capacity)
         if len(stay) < size:
             self.words.reset()
+            self.item_updates.drop_evicted()
             new_slot = renumbering(stay, size)
             for model in (self.pairs, self.cohorts.rows, self.visitors, self.newcomers):
                 model.renumber(new_slot)
@@ -145,6 +160,7 @@ class SharedModels:
         parts = {
             "catalogue": self.catalogue.dump(),
             "fields": self.fields.dump(size),
+            "field_times": self.item_updates.dump(),
             "heat": self.heat.dump(size),
             "pairs": self.pairs.dump(size),
             "cohorts": self.cohorts.dump(),
@@ -163,7 +179,9 @@ class SharedModels:
         for path, array in np.load(io.BytesIO(snapshot), allow_pickle=False).items():
             part, name = path.split(".")
             parts[part][name] = array
+        migrate(parts)
         self.catalogue.load(parts["catalogue"])
+        self.item_updates.load(parts["field_times"])
         capacity = self.catalogue.slots.capacity
         self.fields.load(parts["fields"], capacity)
         self.words.reset()

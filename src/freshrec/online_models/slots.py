@@ -48,17 +48,21 @@ class Slots:
         if len(self) > self.budget:
             by_activity = np.argsort(self.arrays.active[1 : len(self)], kind="stable") + 1
             stay = np.sort(np.append(by_activity[-(self.budget * 7 // 8) :], NOBODY))
-        self._build(self.arrays.key[stay], self.arrays.active[stay])
+        self.keep(stay)
         return stay
+
+    def keep(self, stay: np.ndarray, least: int = 0) -> None:
+        """Renumbers the slots that stay. `least` is a capacity that may pass the budget."""
+        self._build(self.arrays.key[stay], self.arrays.active[stay], least)
 
     def dump(self) -> State:
         return {"key": self.arrays.key[: len(self)], "active": self.arrays.active[: len(self)]}
 
-    def load(self, state: State) -> None:
-        self._build(state["key"], state["active"])
+    def load(self, state: State, least: int = 0) -> None:
+        self._build(state["key"], state["active"], least)
 
-    def _build(self, keys: np.ndarray, active: np.ndarray) -> None:
-        capacity = max(min(max(2 * len(keys), 256), self.budget + 1), len(keys))
+    def _build(self, keys: np.ndarray, active: np.ndarray, least: int = 0) -> None:
+        capacity = max(min(max(2 * len(keys), 256), self.budget + 1), len(keys), least)
         table = np.zeros(1 << (2 * capacity).bit_length(), np.int32)
         size, tick = counter(len(keys)), counter(active.max())
         self.arrays = SlotArrays(table, resized(keys, capacity), resized(active, capacity), size, tick)

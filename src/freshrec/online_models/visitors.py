@@ -7,12 +7,14 @@ import numpy as np
 from freshrec.core.settings.models import UserCFSettings
 from freshrec.online_models.arena import Arena, ArenaArrays
 from freshrec.online_models.catalogue import Resolved
+from freshrec.online_models.field_times import BY_ARRIVAL, Moment
 from freshrec.online_models.kernels import kernel, prefetch, resized
 from freshrec.online_models.slots import NOBODY, SlotArrays, Slots, State, admit, find, prefetch_key, renumbering
 
 VISIT = np.dtype([("item", "i4"), ("time", "u4")])
 VISITOR = np.dtype([("visits", "i8"), ("last", "f8")])
 _LAST_SECOND = 2**32 - 1
+_LONG_AGO = -1e300
 _AHEAD = 4
 _ARRIVAL = np.dtype([("user", "u8"), ("item", "i4"), ("time", "f8")])
 
@@ -42,20 +44,31 @@ class Visitors:
         arrivals = np.empty(len(feedback.rows), _ARRIVAL)
         self._arrive(arrivals[: _list_arrivals(feedback, arrivals)])
 
-    def forget(self, user: int) -> np.ndarray:
-        """Removes every trace of a user, and returns their visits, oldest first."""
+    def forget(self, user: int, moment: Moment = BY_ARRIVAL) -> np.ndarray:
+        """Removes a user's visits from before a moment, and returns them, oldest first.
+
+        The user gives up their slot. Items that they visited too long ago to be listed still name it, but it is empty,
+        and too old to be anyone's neighbour.
+        """
         visitor = self.slots.find(np.array([user], np.uint64))[0]
         visits = np.roll(self._visits[visitor], -self._people["visits"][visitor])
+        visits = visits[visits["item"] != NOBODY]
         if visitor != NOBODY:
-            self._people[visitor] = self._visits[visitor] = 0
+            self._people[visitor], self._visits[visitor] = (1, _LONG_AGO), 0
             self.slots.arrays.key[visitor] = visitor  # no hash is this small, and unlike zeros these do not collide
             self.slots.arrays.active[visitor] = 0
-            cells = self.by_item.arrays.cells[: self.by_item.arrays.used[0]]
-            cells[cells == visitor] = NOBODY
-        return visits[visits["item"] != NOBODY]
+            for ring in map(self.by_item.row, visits["item"].tolist()):
+                ring[ring == visitor] = NOBODY
+        before = moment.overrides(visits["time"])
+        self._add(user, visits[~before])
+        return visits[before]
 
-    def merge(self, source: int, target: int) -> None:
-        self._arrive(np.array([(target, item, time) for item, time in self.forget(source).tolist()], _ARRIVAL))
+    def merge(self, source: int, target: int, moment: Moment) -> None:
+        self._add(target, self.forget(source, moment))
+
+    def rewind(self, time: float) -> None:
+        for times in (self._people["last"], self._visits["time"]):
+            times[times > time] = max(time, 0)
 
     def renumber(self, new_slot: np.ndarray) -> None:
         visits = self._visits[: len(self.slots)]
@@ -73,6 +86,9 @@ class Visitors:
         self._people = resized(state["people"], self.slots.capacity)
         self._visits = np.zeros((self.slots.capacity, self._visits.shape[1]), VISIT)
         self._visits[: len(self.slots)][self._filled(state["people"])] = state["visits"]
+
+    def _add(self, user: int, visits: np.ndarray) -> None:
+        self._arrive(np.array([(user, item, time) for item, time in visits.tolist()], _ARRIVAL))
 
     def _filled(self, people: np.ndarray) -> np.ndarray:
         return np.arange(self._visits.shape[1]) < people["visits"][:, None]

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from freshrec.core.clock import SKEW, wall_time
 from freshrec.core.filters import Condition
 from freshrec.online_models.arena import ArenaArrays
-from freshrec.online_models.catalogue import DELETED, DESCRIBED, HIDDEN
+from freshrec.online_models.catalogue import DATED, DELETED, DESCRIBED, HIDDEN, PUBLIC
 from freshrec.online_models.fields import NUMBER, TIME, as_number, as_text, field_code, is_label, text_code
 from freshrec.online_models.kernels import kernel, prefetch
 from freshrec.online_models.shared import SharedModels
@@ -25,7 +26,9 @@ class GateArrays(NamedTuple):
     barred: np.ndarray  # holds `stamp` for each item that this query leaves out
     stamp: int
     required: int  # flags that an item must have
+    forbidden: int  # and must not
     now: float
+    published_by: float
     fields: ArenaArrays
     ranges: np.ndarray
 
@@ -48,7 +51,10 @@ class Gate:
         self._conditions = conditions
         self._pool: np.ndarray | None = None
         fields, ranges = self._models.fields.cells.arrays, _compile(conditions, now)
-        self.arrays = GateArrays(catalogue.items, self._barred, self._stamp, self._required, now, fields, ranges)
+        # Once a site has a catalogue, a feedback key cannot add to it.
+        flags = self._required, HIDDEN | DELETED | PUBLIC * (catalogue.listed > 0)
+        times = float(now), (now or wall_time()) + SKEW  # a log with no times has none to hold `published` against
+        self.arrays = GateArrays(catalogue.items, self._barred, self._stamp, *flags, *times, fields, ranges)
 
     def bar(self, slots: np.ndarray) -> None:
         self._barred[slots] = self._stamp
@@ -59,11 +65,11 @@ class Gate:
 
     def allows_given(self, slots: np.ndarray) -> np.ndarray:
         """For items that the caller names itself. `NOBODY` stands for an item with no fields."""
-        return _judged(self.arrays, slots)
+        return _judged(self.arrays._replace(forbidden=HIDDEN | DELETED), slots)
 
     def matches(self, conditions: Sequence[Condition], slots: np.ndarray) -> np.ndarray:
         """Which of some allowed items also meet other conditions."""
-        return _judged(self.arrays._replace(ranges=_compile(conditions, self.arrays.now)), slots)
+        return _judged(self.arrays._replace(forbidden=0, ranges=_compile(conditions, self.arrays.now)), slots)
 
     def pool(self) -> np.ndarray:
         """Slots in rising order, among which are all that the gate allows: few, if the filter is narrow."""
@@ -136,7 +142,9 @@ def allows(gate: GateArrays, slot: int) -> bool:
     item = gate.items[slot]
     if gate.barred[slot] == gate.stamp or item["expires"] <= gate.now:
         return False
-    if item["flags"] & (HIDDEN | DELETED | gate.required) != gate.required:
+    if item["flags"] & (gate.forbidden | gate.required) != gate.required:
+        return False
+    if item["flags"] & DATED and item["published"] > gate.published_by:
         return False
     head, found = gate.fields.heads[slot], False
     for place in range(len(gate.ranges)):

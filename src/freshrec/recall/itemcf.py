@@ -18,6 +18,7 @@ PRIOR_PAIRS = 1.0  # added to a row's total, so that one stray pair is not a cer
 FOLLOWED_ITEMS = 5
 ENOUGH = 200  # items with evidence
 NEGLIGIBLE = 1e-3  # of the chance of the next click: an item that gets less from a source is not taken up
+_OLDEST = 30.0  # half-lives
 FAINT_SHARE = 0.01  # a history item half agrees with an item that has this share of its row
 _LAST_FAST, _LAST_SLOW, _NEXT_FAST, _NEXT_SLOW, _WITH_LAST, _TOGETHER, _NEAR_SIMILAR, _SIMILAR, _AGREEMENT, _AVOID = (
     range(10)
@@ -73,19 +74,32 @@ def _view(models: SharedModels) -> PairView:
 
 @kernel
 def _slow_scale(view: PairView, slot: int) -> float:
-    return 2.0 ** ((view.rows.heads[slot]["epoch"] - view.latest) * view.decay.slow_rate)
+    """What a row's slow counts are worth now. The floor keeps a row in use however old it is."""
+    return 2.0 ** max((view.rows.heads[slot]["epoch"] - view.latest) * view.decay.slow_rate, -_OLDEST)
 
 
 @kernel
-def _source_scale(view: PairView, slot: int) -> float:
-    """A similarity is a cell's `together`, times this of its row, times `_target_scale` of its item."""
-    scale, mass = _slow_scale(view, slot), view.rows.heads[slot]["mass"]
-    return 0.0 if mass <= 0 else math.sqrt(scale / mass) if view.cosine else 1 / mass
+def _source_scale(view: PairView, slot: int, epoch: float) -> float:
+    """A similarity is a cell's `together`, times this of its row, times `_target_scale` of its item.
+
+    The `epoch` cancels out. One near the row's own keeps both factors in range.
+    """
+    head = view.rows.heads[slot]
+    if head["mass"] <= 0:
+        return 0.0
+    return (
+        math.sqrt(2.0 ** ((head["epoch"] - epoch) * view.decay.slow_rate) / head["mass"])
+        if view.cosine
+        else 1 / head["mass"]
+    )
 
 
 @kernel
-def _target_scale(view: PairView, slot: int) -> float:
-    return 1 / math.sqrt(view.rows.heads[slot]["mass"] * _slow_scale(view, slot) + 1e-30) if view.cosine else 1.0
+def _target_scale(view: PairView, slot: int, epoch: float) -> float:
+    head = view.rows.heads[slot]
+    if not view.cosine or head["mass"] <= 0:
+        return 1.0
+    return math.sqrt(2.0 ** min((epoch - head["epoch"]) * view.decay.slow_rate, 4 * _OLDEST) / head["mass"])
 
 
 @kernel
@@ -93,10 +107,11 @@ def _similarities(
     view: PairView, keys: np.ndarray, sources: np.ndarray, targets: np.ndarray, found: np.ndarray
 ) -> None:
     for row in range(len(sources)):
+        epoch = view.rows.heads[sources[row]]["epoch"]
         for column in range(len(targets)):
             place = cell_of(view.rows, sources[row], targets[column], keys[targets[column]])
             if place >= 0:
-                scale = _source_scale(view, sources[row]) * _target_scale(view, targets[column])
+                scale = _source_scale(view, sources[row], epoch) * _target_scale(view, targets[column], epoch)
                 found[row, column] = view.rows.cells[place]["together"] * scale
 
 
@@ -104,8 +119,9 @@ def _similarities(
 def _gather(view: PairView, liked: np.ndarray, ordered: bool, tally: TallyArrays, column: int) -> None:
     own = tally.signals[:, column:]
     near_total = far_total = strongest = 0.0
+    epoch = -math.inf
     for back in range(len(liked)):
-        prefetch(view.rows.heads, liked[back]["slot"])
+        epoch = max(epoch, view.rows.heads[liked[back]["slot"]]["epoch"])
         distance = 1 + back * ordered
         far_total += liked[back]["weight"] / math.sqrt(distance)
         if distance <= FOLLOWED_ITEMS:
@@ -120,7 +136,7 @@ def _gather(view: PairView, liked: np.ndarray, ordered: bool, tally: TallyArrays
         far = weight / math.sqrt(distance) / far_total
         head, scale = view.rows.heads[source], _slow_scale(view, source)
         fast, slow = share_scales(view.rows, source, view.latest, view.decay, PRIOR_PAIRS)
-        together, similar = scale / (head["together"] * scale + PRIOR_PAIRS), _source_scale(view, source)
+        together, similar = scale / (head["together"] * scale + PRIOR_PAIRS), _source_scale(view, source, epoch)
         faint, reach = FAINT_SHARE / together, max(last, near, far) * together
         cells = view.rows.cells[head["start"] : head["start"] + head["size"]]
         following = view.rows.heads[liked[min(back + 1, len(liked) - 1)]["slot"]]
@@ -145,6 +161,6 @@ def _gather(view: PairView, liked: np.ndarray, ordered: bool, tally: TallyArrays
                 signals[_LAST_SLOW] += last * slow * cell["slow"]
                 signals[_WITH_LAST] += last * together * count
     for row in range(1, tally.size[0]):
-        target = _target_scale(view, tally.slots[row])
+        target = _target_scale(view, tally.slots[row], epoch)
         own[row, _SIMILAR] *= target
         own[row, _NEAR_SIMILAR] *= target

@@ -129,7 +129,7 @@ def _write(ring: np.ndarray, written: int, rows: np.ndarray, preceding: np.ndarr
                 sample["cohorts"][place] = cohorts[cohort + place] if place < row["cohorts"] else np.uint64(0)
             for place in range(len(sample["items"])):
                 sample["items"][place] = sample["weights"][place] = sample["gaps"][place] = 0
-                if place < row["preceding"]:
+                if place < row["preceding"] and preceding[before + place]["gap"] >= 0:  # not what followed it
                     earlier = preceding[before + place]
                     sample["items"][place], sample["weights"][place] = earlier["item"], earlier["weight"]
                     sample["gaps"][place] = earlier["gap"]

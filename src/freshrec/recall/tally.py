@@ -32,7 +32,7 @@ class Tally:
 
     def __init__(self, signals: int) -> None:
         rows = np.zeros(MAX_ROWS, np.int32), np.zeros((MAX_ROWS, signals), np.float32), np.zeros(MAX_ROWS, np.int32)
-        self.arrays = TallyArrays(np.zeros(0, np.int32), *rows, counter(1))
+        self.arrays = TallyArrays(np.zeros(1, np.int32), *rows, counter(1))
 
     def clear(self, capacity: int) -> None:
         _clear(self.arrays)

@@ -89,6 +89,7 @@ def _write(settings: Settings, store: Store, log: SqliteLog | None, path: Path) 
     with freeze(store, log) as (frozen, pending), path.open("wb") as file:
         replica.advance_to(frozen.head)
         cursors = {name: value for name, value in frozen.cursors.items() if not name.startswith("shard:")}
+        cursors["format"] = str(FORMAT)  # that of the snapshot below
         if log:
             cursors["position"] = str(int(cursors.get("position", 0)) + len(pending))
         with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -139,6 +140,7 @@ def _fill(settings: Settings, store: Store, archive: zipfile.ZipFile, header: He
             store.commit(Commit(rows=msgspec.msgpack.decode(archive.read(name))))
     if pending := decode_events(archive.read("pending.jsonl")):
         writer = Writer(settings, store)
+        writer.forget()
         writer.step(pending)
         writer.write(writer.fill(Commit()))
 

@@ -6,24 +6,29 @@ and on closing; after a crash, the events past its position are stepped again, t
 
 import threading
 import time
+from bisect import bisect_left
 from contextlib import ExitStack, closing, suppress
-from itertools import chain
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from freshrec.core.clock import ClockName, EventClock, stamp, wall_time
 from freshrec.core.errors import InputError, StateError, Unavailable
 from freshrec.core.events import ERASED, Event
-from freshrec.core.intake import Intake, Receipt
+from freshrec.core.intake import Intake, Receipt, sizes_of
+from freshrec.core.keys import key_of
 from freshrec.core.ports import Commit
 from freshrec.core.settings import Settings
 from freshrec.engine.scoring import Scorer
 from freshrec.engine.users import UserState
+from freshrec.online_models import label_join
 from freshrec.streams.folder import LOG_FILE, STATE_FILE, lock_folder
 from freshrec.streams.group_commit import GroupCommit
 from freshrec.streams.home import Health, visible_items
+from freshrec.streams.lock_sharing import LockHolder
 from freshrec.streams.neural import Neural, Training
 from freshrec.streams.replica import FOLD_BYTES, check_restored
 from freshrec.streams.sqlite_log import SqliteLog
@@ -32,7 +37,8 @@ from freshrec.streams.writer import STEP_EVENTS, Writer
 
 CHECKPOINT_EVENTS = 1 << 18
 CHECKPOINT_SECONDS = 30  # on the wall clock, where nothing needs to repeat; it keeps a recovery short
-HOLD_SECONDS, SHORTEST_STRIDE = 0.04, 128  # how long a step of a large batch may keep queries out; its fewest events
+CHECKPOINT_BYTES = 32 << 20  # of events, so that no commit is larger than a few times this
+BYTES_AN_ITEM = 100  # what each item of a basket or a list adds to that, for the pairs and examples that it makes
 
 
 class _Delivery(NamedTuple):
@@ -50,7 +56,7 @@ class EmbeddedHome:
         self._follows_events = clock == "events"
         self._group: GroupCommit[_Delivery, Receipt] = GroupCommit()
         self._interval = max(min(CHECKPOINT_EVENTS, settings.limits.users // 8), 1)
-        self._stride = STEP_EVENTS if self._follows_events else SHORTEST_STRIDE
+        self._holder = LockHolder(self.lock)
         self._delay: float | None = None
         self._closed = False
         self._committed_at = time.monotonic()
@@ -128,8 +134,14 @@ class EmbeddedHome:
             raise
         receipts = []
         for (intake, *_), events in zip(deliveries, batches, strict=True):
-            accepted = len(events) - self._step(events)
-            receipts.append(Receipt(accepted, len(intake.events) - accepted, intake.rejected))
+            duplicates = len(intake.events) - len(events) + self._step(events)
+            rejected = intake.rejected_with(self._keep_failures())
+            receipts.append(
+                Receipt(len(intake.events) + len(intake.rejected) - len(rejected) - duplicates, duplicates, rejected)
+            )
+        if self._writer.engine.journal.is_torn and self.log:
+            self._checkpoint()
+            self._recover()
         self._interrupted = False
         self._erase_deleted_users()
         self._delay = time.perf_counter() - deliveries[0].arrival
@@ -146,21 +158,38 @@ class EmbeddedHome:
                 self._writer.count_rejections(rejections)
         if not self._follows_events:
             stamp(events, now)
-        gone = self._writer.engine.outlived(events)
+        engine = self._writer.engine
+        if (
+            engine.models.deleted_users
+        ):  # the log must not name a user who is gone, so this deletes what the merge would
+            for merge in [event for event in events if event.type == "merge" and not event.undated]:
+                if engine.identities.is_deleted(key_of(merge.user or ""), merge.time):
+                    merge.type, merge.user, merge.merged_from = "delete_user", merge.merged_from, None
+        gone = engine.outlived(events)
         return [event for event, is_gone in zip(events, gone, strict=True) if not is_gone] if gone else events
+
+    def _keep_failures(self) -> list[tuple[Event, str]]:
+        with self.lock:
+            failures = self._writer.take_failures()
+        if failures:
+            with suppress(Unavailable):
+                self.store.commit(Commit(rejections=[rejection for _, rejection in failures]))
+        return [(event, rejection.reason) for event, rejection in failures]
 
     def _recover(self) -> None:
         with self.lock:
             check_restored(self.store)
-            self._writer = Writer(self.settings, self.store)
+            self._writer = Writer(self.settings, self.store, pause=self._holder.pause)
+            self._writer.forget()
             self._neural.attach(self._writer.replica.models)
             cursors = self.store.cursors()
             self._position = int(cursors.get("position", 0))
             self._clock = EventClock(*msgspec.json.decode(cursors.get("clock", "[]")))
             self._pending: list[Commit] = []
-            self._holds_deleted_users = False
+            self._holds_deleted_users, self._uncommitted_bytes = False, 0
             if self.log:
                 self._catch_up(self.log)
+                self._keep_failures()
             self._interrupted = False
             self._erase_deleted_users()
 
@@ -169,43 +198,42 @@ class EmbeddedHome:
             raise StateError(f"the log begins at event {log.start}, after the state ends at {self._position}")
         self._position = max(self._position, log.start)
         log.begin_at(self._position)
+        has_users = self._position > 0
         for events in log.replay(self._position):
             if not self._follows_events:
                 stamp([event for event in events if event.time is None], wall_time())
             # After a restore, the log may tell of deletions that the state is too old to know.
-            start = 0
-            for stop in [place for place, event in enumerate(events) if event.type == ERASED and event.id]:
-                self._step(events[start:stop])
-                self._writer.delete_by_key(int(events[stop].id or 0))
-                start = stop
-            self._step(events[start:])
+            for place in [
+                place for place, event in enumerate(events) if event.type == ERASED and event.id and has_users
+            ]:
+                if user := self._writer.user_with_key(int(events[place].id or 0)):
+                    events[place] = replace(events[place], type="delete_user", user=user, id=None)
+            self._step(events)
 
     def _step(self, events: list[Event]) -> int:
+        sizes = zip(sizes_of(events), events, strict=True)
+        ends = list(accumulate((size + BYTES_AN_ITEM * len(event.items or ()) for size, event in sizes), initial=0))
         duplicates = start = 0
         while start < len(events):
             settling = self._follows_events and not self._clock.settled
-            room = min(every - self._position % every for every in self._stops)
-            part = events[start : start + (1 if settling else min(room, self._stride))]
-            started = time.perf_counter()
-            with self.lock:
+            room = 1 if settling else min(STEP_EVENTS, *(every - self._position % every for every in self._stops))
+            full = bisect_left(ends, ends[start] + CHECKPOINT_BYTES - self._uncommitted_bytes, start + 1)
+            part = events[start : min(start + room, full)]
+            with self._holder:
                 times = self._clock.follow(part) if self._follows_events else None
                 duplicates += self._writer.step(part, times)
                 if settling and self._clock.settled and (earlier := self._clock.settle()) is not None:
                     self._writer.engine.rewind(earlier)
+                self._uncommitted_bytes += ends[start + len(part)] - ends[start]
                 start += len(part)
                 self._position += len(part)
                 if self._position % self._neural.interval == 0:
                     self._neural.at_position(self._position)
-            if not self._follows_events and start < len(events):
-                self._give_way(len(part), time.perf_counter() - started)
-            if self._position % self._interval == 0:
-                self._checkpoint(evict=True)
+                if start < len(events):
+                    self._holder.pause()
+            if (evict := self._position % self._interval == 0) or self._uncommitted_bytes >= CHECKPOINT_BYTES:
+                self._checkpoint(evict)
         return duplicates
-
-    def _give_way(self, events: int, seconds: float) -> None:
-        """Lets queries in between the steps of a large batch. The lock is not fair, so they need a gap."""
-        self._stride = min(max(int(events * HOLD_SECONDS / seconds), SHORTEST_STRIDE), STEP_EVENTS)
-        time.sleep(0.0001)
 
     def _checkpoint(self, evict: bool = False, last: bool = False) -> None:
         """If the disk is full the commits wait, and the next ingest is refused until they are written."""
@@ -218,7 +246,7 @@ class EmbeddedHome:
             replica = self._writer.replica
             # A start applies the tail at a tenth of the speed at which a snapshot is written.
             is_due = replica.fold_is_due(share=0.5) or (last and replica.fold_is_due(FOLD_BYTES // 8, share=0.1))
-            if self.log and (is_due or self._holds_deleted_users):
+            if self.log and (is_due or self._holds_deleted_users) and not replica.is_stale:
                 self.store.fold(*replica.take_snapshot())
                 self.store.database.scrub()
                 self._holds_deleted_users = False
@@ -230,9 +258,9 @@ class EmbeddedHome:
         with self.lock:
             commit = self._writer.fill(Commit(cursors={"position": str(self._position), "clock": clock}))
         if not self.log:
-            commit.changes = None  # nothing will ever load them
+            commit.changes, commit.rows[label_join.TABLE] = None, {}  # nothing will ever load them
         self._pending.append(commit)
-        self._committed_at = time.monotonic()
+        self._committed_at, self._uncommitted_bytes = time.monotonic(), 0
         self._write_pending()
 
     def _write_pending(self) -> None:

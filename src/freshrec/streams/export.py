@@ -1,14 +1,18 @@
 """The event log as JSON Lines, without the events of deleted users."""
 
-import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from itertools import count
+
+from msgspec.structs import replace
 
 from freshrec.core.clock import wall_time
 from freshrec.core.errors import InputError
-from freshrec.core.events import ERASED, Event
+from freshrec.core.events import ERASED, ITEM_TYPES, Event
 from freshrec.core.intake import encode_events
 from freshrec.core.settings import Settings
+from freshrec.streams.erasure import deleted_events, with_merged_ids
 from freshrec.streams.folder import LOG_FILE, existing_folder
 from freshrec.streams.kafka_log import KafkaLog
 from freshrec.streams.records import RecordReader, interleave
@@ -30,25 +34,24 @@ def export_events(settings: Settings) -> Iterator[bytes]:
 
 
 def _without_deleted_users(read: Callable[[], Iterable[list[Event]]]) -> Iterator[bytes]:
-    """Reads the log twice: first for who was deleted, and which ids had been merged into theirs."""
-    deleted: dict[str | None, float] = {}
-    merges = []
-    for events in read():
-        for event in events:
-            if event.type == "delete_user":
-                deleted[event.user] = max(_time(event), deleted.get(event.user, -math.inf))
-            elif event.type == "merge":
-                merges.append(event)
+    """Reads the log for who was deleted, again for their events if anyone was, and last for the others."""
+    cuts = [event for events in read() for event in events if event.type in ("merge", "delete_user")]
+    deletions, merges = ([event for event in cuts if event.type == kind] for kind in ("delete_user", "merge"))
+    related = with_merged_ids((event.owner for event in deletions), merges)
 
-    def is_gone(event: Event) -> bool:
-        return event.user in deleted and _time(event) <= deleted[event.user]
+    def numbered() -> Iterator[list[tuple[tuple[str, int] | None, Event]]]:
+        """A related user's events go by their number among that user's, which is the same on every read."""
+        numbers = defaultdict[str, Iterator[int]](count)
+        for events in read():
+            owners = [
+                None if event.type in ITEM_TYPES or event.owner not in related else event.owner for event in events
+            ]
+            yield [
+                ((owner, next(numbers[owner])) if owner else None, event)
+                for owner, event in zip(owners, events, strict=True)
+            ]
 
-    for merge in sorted(merges, key=_time, reverse=True):
-        if is_gone(merge):
-            deleted[merge.merged_from] = max(_time(merge), deleted.get(merge.merged_from, -math.inf))
-    for events in read():
-        yield encode_events([event for event in events if event.type != ERASED and not is_gone(event)])
-
-
-def _time(event: Event) -> float:
-    return event.time or 0.0
+    deleted = deleted_events(pair for pairs in numbered() for pair in pairs if pair[0]) if related else set()
+    for pairs in numbered():
+        kept = [event for place, event in pairs if place not in deleted and event.type != ERASED]
+        yield encode_events([replace(event, undated=False) if event.undated else event for event in kept])

@@ -61,6 +61,7 @@ class Replica:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._store = store
         self._own: set[str] = set()  # entries that this process wrote, and so has applied already
+        self.is_stale = False  # the models hold something that the stream never will
         claim(store, settings)
         while True:
             self.models, self.position = SharedModels(settings), Position()
@@ -84,7 +85,7 @@ class Replica:
         return self.position != start
 
     def advance_to(self, head: Position) -> None:
-        if head.number <= self.position.number and head != self.position:
+        if self.is_stale or (head.number <= self.position.number and head != self.position):
             raise Drift
         while self.position.number < head.number:
             if not (entries := self._store.entries(self.position.number)):
@@ -124,7 +125,7 @@ class Replica:
 
     def fold_is_due(self, shortest: int = FOLD_BYTES, *, share: float = 1.0) -> bool:
         """Whether the tail has passed a `share` of the snapshot. A fold pauses its writer; a tail slows each start."""
-        return not self._own and self._tail_bytes > max(shortest, share * self._snapshot_bytes)
+        return not self._own and not self.is_stale and self._tail_bytes > max(shortest, share * self._snapshot_bytes)
 
     def take_snapshot(self) -> tuple[Position, bytes]:
         """Call only when the models hold no change that the stream lacks."""

@@ -9,9 +9,18 @@ from pathlib import Path
 from freshrec.core.errors import StateError, Unavailable
 from freshrec.core.ports import FORMAT, check_format
 
+OLDEST_SQLITE = (3, 35)  # which has `ON CONFLICT` with no target
+
 
 class Database:
-    def __init__(self, path: Path | None, schema: str) -> None:
+    """`schema` is for a new file. `additions` are for one of an earlier format, and leave it readable as that."""
+
+    def __init__(self, path: Path | None, schema: str, additions: str = "") -> None:
+        if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+            raise StateError(
+                f"this Python has SQLite {sqlite3.sqlite_version}, and freshrec needs 3.35 or later; "
+                "upgrade the system's SQLite, or use a Python that brings its own"
+            )
         self.name = str(path or ":memory:")
         self._lock = threading.RLock()
         with self._errors():
@@ -24,6 +33,8 @@ class Database:
             )
             if not stored:
                 self._connection.executescript(f"BEGIN; {schema}; PRAGMA user_version = {FORMAT}; COMMIT")
+            elif stored < FORMAT:
+                self._connection.executescript(additions)
 
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:

@@ -1,13 +1,16 @@
 """The event log of the embedded home. A row holds one batch as JSON Lines; a position counts events."""
 
+import sqlite3
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
-from freshrec.core.events import ERASED, Event
-from freshrec.core.intake import decode_events, encode_events
+from freshrec.core.events import ERASED, ITEM_TYPES, Event
+from freshrec.core.intake import cut, decode_events, encode_events, sizes_of
 from freshrec.core.keys import key_of, keys_of
+from freshrec.streams.erasure import deleted_events
 from freshrec.streams.sqlite import Database
 
 _SCHEMA = """
@@ -15,7 +18,7 @@ CREATE TABLE batches (stop INTEGER PRIMARY KEY, start INTEGER, users BLOB, event
 CREATE TABLE marks (name TEXT PRIMARY KEY, value INTEGER);
 CREATE TABLE erasures (position INTEGER, user TEXT)
 """
-_ROW_EVENTS = 20_000
+_ROW_BYTES = 2 << 20
 
 
 def _user_hashes(users: list[str]) -> bytes:
@@ -36,8 +39,8 @@ class SqliteLog:
 
     def append(self, events: list[Event], marks: dict[str, int] | None = None) -> None:
         with self.database.transaction(write=True) as db:
-            for first in range(0, len(events), _ROW_EVENTS):
-                part, start = events[first : first + _ROW_EVENTS], self.end + first
+            for span in cut(sizes_of(events), _ROW_BYTES):
+                part, start = events[span], self.end + span.start
                 users = {event.user or "" for event in part} | {event.merged_from or "" for event in part}
                 row = start + len(part), start, _user_hashes(list(users)), encode_events(part)
                 db.execute("INSERT INTO batches VALUES (?, ?, ?, ?)", row)
@@ -69,20 +72,14 @@ class SqliteLog:
     def erase_deleted_users(self) -> None:
         """Blanks each deleted user's events, and those of ids merged into theirs. Call once the store has them all."""
         with self.database.transaction(write=True) as db:
-            waiting = db.execute("SELECT position, user FROM erasures").fetchall()
-            while waiting:
-                before, user = waiting.pop()
-                sql = "SELECT stop FROM batches WHERE start < ? AND instr(users, ?)"
-                for (stop,) in db.execute(sql, (before, _user_hashes([user]))).fetchall():
-                    start, text = db.execute("SELECT start, events FROM batches WHERE stop = ?", (stop,)).fetchone()
-                    events = decode_events(text)
-                    for place, event in enumerate(events[: before - start]):
-                        if user in (event.user, event.merged_from):
-                            key = str(key_of(user)) if event.type == "delete_user" else None
-                            events[place] = Event(ERASED, time=event.time, id=key)
-                            if event.type == "merge" and event.merged_from != user:
-                                waiting.append((start + place, event.merged_from))
-                    db.execute("UPDATE batches SET events = ? WHERE stop = ?", (encode_events(events), stop))
+            related = _related_events(db, {user for (user,) in db.execute("SELECT user FROM erasures")})
+            for stop, places in groupby(sorted(deleted_events(sorted(related.items()))), key=lambda place: place[0]):
+                events = _batch(db, stop)
+                for _, index in places:
+                    event = events[index]
+                    key = str(key_of(event.owner)) if event.type == "delete_user" else None
+                    events[index] = Event(ERASED, time=event.time, id=key, undated=event.undated)
+                db.execute("UPDATE batches SET events = ? WHERE stop = ?", (encode_events(events), stop))
             db.execute("DELETE FROM erasures")
         self.database.scrub()
 
@@ -96,3 +93,24 @@ class SqliteLog:
 
     def close(self) -> None:
         self.database.close()
+
+
+def _batch(db: sqlite3.Connection, stop: int) -> list[Event]:
+    return decode_events(db.execute("SELECT events FROM batches WHERE stop = ?", (stop,)).fetchone()[0])
+
+
+def _related_events(db: sqlite3.Connection, users: set[str]) -> dict[tuple[int, int], Event]:
+    """The events of some users and of all ids that were merged into theirs, by their batch and their place in it."""
+    related, waiting = {}, set(users)
+    while waiting:
+        sql = "SELECT stop FROM batches WHERE instr(users, ?)"
+        stops = {stop for user in waiting for (stop,) in db.execute(sql, (_user_hashes([user]),))}
+        sources = set()
+        for stop in stops:
+            for index, event in enumerate(_batch(db, stop)):
+                if event.owner in waiting and event.type not in ITEM_TYPES:
+                    related[stop, index] = event
+                if event.type == "merge" and event.user in waiting:
+                    sources.add(event.owner)
+        waiting, users = sources - users, users | sources
+    return related

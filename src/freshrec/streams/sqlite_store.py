@@ -30,6 +30,7 @@ CREATE TABLE cursors (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE recent (key TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE older (key TEXT PRIMARY KEY, value BLOB NOT NULL);
 CREATE TABLE notes (key TEXT PRIMARY KEY, value BLOB NOT NULL);
+CREATE TABLE examples (key TEXT PRIMARY KEY, value BLOB NOT NULL);
 CREATE TABLE models (key TEXT PRIMARY KEY, value BLOB NOT NULL);
 CREATE TABLE stream (number INTEGER PRIMARY KEY, token TEXT, previous TEXT, changes BLOB);
 CREATE TABLE head (number INTEGER, token TEXT);
@@ -38,6 +39,7 @@ CREATE TABLE snapshot (part INTEGER PRIMARY KEY, number INTEGER, token TEXT, dat
 CREATE TABLE inboxes (id INTEGER PRIMARY KEY, shard INTEGER, message BLOB);
 CREATE TABLE rejections (id INTEGER PRIMARY KEY, rejection BLOB)
 """
+_SINCE_FORMAT_1 = "CREATE TABLE IF NOT EXISTS examples (key TEXT PRIMARY KEY, value BLOB NOT NULL)"
 _PAGE = 500
 
 
@@ -45,7 +47,7 @@ class SqliteStore:
     """With no path it lives in memory."""
 
     def __init__(self, path: Path | None) -> None:
-        self.database = Database(path, _SCHEMA)
+        self.database = Database(path, _SCHEMA, _SINCE_FORMAT_1)
 
     def commit(self, commit: Commit) -> Position:
         with self.database.transaction(write=True) as db:

@@ -1,0 +1,29 @@
+"""Brings a snapshot of format 1 to today's layout, as it is loaded.
+
+Format 1 kept no times with fields and deletions, so any later event overrides those. Its changelog entries and user
+rows need no conversion: they end before the fields that format 2 added, and those have defaults.
+"""
+
+import numpy as np
+
+from freshrec.online_models.catalogue import ITEM, WITHDRAWN
+from freshrec.online_models.field_times import NEVER
+from freshrec.online_models.slots import State
+
+
+def migrate(parts: dict[str, State]) -> None:
+    if "field_times" in parts:
+        return
+    catalogue = parts["catalogue"]
+    catalogue["items"] = _widened(catalogue["items"], ITEM)
+    catalogue["withdrawn"] = _widened(catalogue["withdrawn"], WITHDRAWN)
+    catalogue["capacity"] = np.array(0)
+    parts["field_times"] = {}
+
+
+def _widened(old: np.ndarray, layout: np.dtype) -> np.ndarray:
+    """Every new column is a time."""
+    new = np.zeros(len(old), layout)
+    for name in layout.names or ():
+        new[name] = old[name] if name in (old.dtype.names or ()) else NEVER
+    return new
