@@ -1,5 +1,11 @@
 """New items get a bounded share of places, and keep it only by earning clicks."""
 
+import time
+from random import Random
+from string import ascii_lowercase
+
+import pytest
+
 from tests.support import T0, click, ids, impression, item, taught
 
 OLD = [f"old{n}" for n in range(60)]
@@ -70,3 +76,45 @@ def test_where_places_are_too_few_the_newest_items_go_first():
     offered = [ids(recommender.recall(f"u{user}", n=1, channels=["fresh"]))[0] for user in range(100)]
     assert sum(int(name[1:]) >= 750 for name in offered) >= 90
     assert len(set(offered)) > 5
+
+
+def topical_site(clock, field, topics, new_each):
+    """Each reader clicks three items of one topic, and the first topic has the most readers. One more has none."""
+    random = Random(0)
+    words = [["".join(random.choices(ascii_lowercase, k=6)) for _ in range(15)] for _ in range(topics + 1)]
+
+    def described(name, topic, **fields):
+        own = random.sample(words[topic], 3)
+        vector = [random.gauss(n == topic, 0.1) for n in range(topics + 1)]
+        value = {"title": " ".join(["The", *own, *["news"][: random.randrange(2)]]), "tags": own, "embedding": vector}
+        return item(name, **{field: value[field]}, **fields)
+
+    readers = {f"r{n}": max(n % (topics + 2) - 2, 0) for n in range(200)}
+    events = [described(f"{topic}-{n}", topic) for topic in range(topics) for n in range(40)]
+    events += [click(user, f"{topic}-{n}", T0) for user, topic in readers.items() for n in random.sample(range(40), 3)]
+    now = T0 if clock == "events" else time.time()
+    events += [described(f"new {each}-{n}", each, published=now) for n in range(new_each) for each in range(topics + 1)]
+    return taught(events, clock, embedding={}), readers
+
+
+@pytest.mark.parametrize("clock", ["wall", "events"])
+@pytest.mark.parametrize(
+    ("field", "topics", "new_each"), [("title", 2, 1), ("tags", 2, 1), ("title", 8, 10), ("embedding", 2, 1)]
+)
+def test_with_clicks_alone_a_place_goes_mostly_to_the_readers_topic(clock, field, topics, new_each):
+    recommender, readers = topical_site(clock, field, topics, new_each)
+    with recommender:
+        got = [(own, fresh_in(recommender.recommend(user))) for user, own in readers.items()]
+    assert all(len(names) == 1 for _, names in got)
+    for group in ([0], range(1, topics)):
+        suits = [names[0].startswith(f"new {own}-") for own, names in got if own in group]
+        assert sum(suits) >= 0.8 * len(suits)
+    assert any(not names[0].startswith(f"new {own}-") for own, names in got)
+
+
+def test_a_list_of_new_items_holds_those_past_their_trial_and_no_old_ones():
+    recommender = site(fresh={"allowance": 1, "tiers": 1})
+    recommender.ingest([item(name, published=T0) for name in ("tried", "untried")] + [impression("x", ["tried"])] * 9)
+    assert ids(recommender.recommend("me", channels=["fresh"])) == ["untried", "tried"]
+    assert ids(recommender.recommend("me", channels=["fresh"], at=T0 + 3 * 86_400)) == []
+    assert len(recommender.recommend("me", channels=["fresh", "itemcf"]).items) == 10

@@ -150,3 +150,12 @@ def test_only_an_item_event_brings_a_deleted_item_back(crowd):
     assert recommender.item("a") is None and "a" not in ids(recommender.trending(100))
     recommender.ingest(item("a", title="Again"))
     assert recommender.item("a")["fields"] == {"title": "Again"} and "a" in ids(recommender.trending(100))
+
+
+def test_buy_again_holds_only_what_the_user_took():
+    events = [click("a", "tea", type="purchase"), click("b", "trowel", type="purchase")]
+    recommender = taught(events, scenarios={"again": {"channels": ["repeat"]}})
+    for options in ({"channels": ["repeat"]}, {"scenario": "again"}):
+        assert ids(recommender.recommend("a", **options)) == ["tea"]
+        assert ids(recommender.recommend("stranger", **options)) == []
+    assert ids(recommender.recommend("a", channels=["repeat", "itemcf"])) == ["tea", "trowel"]

@@ -42,7 +42,7 @@ def test_empty_state_gives_empty_lists(channel):
 
 def test_an_unknown_user_or_item_is_no_error_and_is_not_stored(site, channel):
     stranger = site.recommend("stranger", 5, channels=[channel])
-    assert len(stranger.items) == 5 and not stranger.known_user
+    assert len(stranger.items) == (0 if channel == "repeat" else 5) and not stranger.known_user
     for result in (site.recall(None, recent=["?"], channels=[channel]), site.similar("?", channels=[channel])):
         assert set(ids(result)) <= set(NAMES)
     assert site.user("stranger") is site.item("?") is None

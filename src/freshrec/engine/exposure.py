@@ -33,7 +33,7 @@ class Exposures:
         models, catalogue = self._models, self._models.catalogue
         slots = np.sort(catalogue.slots.find(visit.person.shown))
         residuals = np.zeros(len(slots), np.float32)
-        eagerness = _find_residuals(catalogue.items, models.click_rate, slots, visit.trail, residuals)
+        eagerness = _find_residuals(catalogue.items, models.click_rate, slots, visit.taken, residuals)
         self._profile.build(Trail(slots, residuals, np.zeros_like(residuals)), models.fields)
         return Exposure(slots, self._profile.arrays, eagerness, models.fields.tag_sizes, len(catalogue))
 

@@ -80,7 +80,7 @@ class Ranker:
             self._exposures.of(visit),
             traits,
             base_rate,
-            len(visit.trail.slots).bit_length(),
+            len(visit.taken.slots).bit_length(),
         )
         cells = int(fields.heads["size"][shelf.candidates.slots].clip(max=MAX_ITEM_CELLS).sum())
         each = _OTHER_FEATURES + 2 * len(self._signal_keys) + len(traits)

@@ -13,6 +13,7 @@ from freshrec.engine.ranker import SERVING_POSITION, Ranker, Shelf
 from freshrec.engine.situation import facts_of, situation_of
 from freshrec.online_models.shared import SharedModels
 from freshrec.recall.channels import Recall
+from freshrec.recall.dislikes import dislike_penalties
 from freshrec.recall.tally import Candidates
 from freshrec.recall.visit import Person, Visit, make_visit
 
@@ -32,6 +33,7 @@ class Scored:
     logits: np.ndarray  # of the latest stage
     ranker_sheet: Sheet | None = None
     lifts: np.ndarray | None = None  # what a deep ranker added to FTRL's log-odds
+    penalties: np.ndarray | None = None  # what the user's dislikes took from them
 
 
 class Scorer:
@@ -87,6 +89,12 @@ class Scorer:
         scored.logits = self.ranker.model.logits(sheet.examples)
         return sheet
 
+    def apply_dislikes(self, scored: Scored) -> None:
+        """Call after the last stage that has learned, so that none can undo it."""
+        if len(scored.visit.dislikes):
+            scored.penalties = dislike_penalties(self.models, scored.visit.dislikes, scored.candidates.slots)
+            scored.logits = scored.logits - scored.penalties
+
     def teach_blend(self, person: Person, event: Event, key: np.ndarray) -> None:
         """Call with the shared models as they stood just before the feedback."""
         visit, recall = self.begin(person, event), self.recall
@@ -108,7 +116,10 @@ class Scorer:
 
     def contributions(self, scored: Scored, index: int) -> dict[str, float]:
         terms = self.blend.explain(scored.blended, scored.candidates.signals, index)
-        if scored.ranker_sheet is None:
-            return terms
-        terms = self.ranker.explain(scored.ranker_sheet, index, terms)
-        return terms if scored.lifts is None else terms | {ServedDeep.name: float(scored.lifts[index])}
+        if scored.ranker_sheet is not None:
+            terms = self.ranker.explain(scored.ranker_sheet, index, terms)
+        if scored.lifts is not None:
+            terms[ServedDeep.name] = float(scored.lifts[index])
+        if scored.penalties is not None:
+            terms["dislikes"] = -float(scored.penalties[index])
+        return terms

@@ -24,7 +24,7 @@ class Situation(NamedTuple):
 
 
 def situation_of(visit: Visit, catalogue: Catalogue) -> Situation:
-    ages = visit.trail.ages
+    ages = visit.taken.ages
     usual = _usual(visit.liked, catalogue.items, catalogue.counts, float(visit.now))
     return Situation(visit.phase, min(len(ages).bit_length() * 3 // 4, 5), len(ages), *_session(ages), *usual)
 

@@ -22,11 +22,13 @@ class Signal(NamedTuple):
     share: float = 0.0
     lift: float = 0.0
     likeness: float = 0.0  # its weight in `similar`
+    by_content: bool = False  # whether it gives way in `similar` to the items' supplied vectors
 
 
 class Channel:
     name: ClassVar[str]
     by_default: ClassVar[bool] = True  # whether it offers candidates when a query names no channels
+    is_padded: ClassVar[bool] = True  # false if its name promises something of each item, which other items would break
 
     def __init__(self, models: SharedModels, settings: Settings, column: int, bit: int) -> None:
         self.models, self.settings = models, settings
@@ -45,6 +47,10 @@ class Channel:
     def offer(self, visit: Visit, tally: Tally, gate: Gate, k: int) -> None:
         """Marks about k candidates that the gate allows."""
         tally.offer_best(self._shares, self.column, k, gate.arrays, self.bit)
+
+    def padding(self, visit: Visit) -> np.ndarray:
+        """If it is not padded with any item: the slots of those, beyond its offers, that still keep its promise."""
+        return np.zeros(0, np.int32)
 
     def score(self, visit: Visit, candidates: Candidates) -> None:
         """Runs last: fills in signals that it can give any item, for the candidates alone."""

@@ -9,7 +9,7 @@ from freshrec.core.errors import InputError, unknown
 from freshrec.core.settings import Settings
 from freshrec.online_models.shared import SharedModels
 from freshrec.recall.channel import Channel, Signal
-from freshrec.recall.embedding import Embedding
+from freshrec.recall.embedding import SUPPLIED, Embedding
 from freshrec.recall.fresh import Fresh
 from freshrec.recall.gate import Gate
 from freshrec.recall.itemcf import ItemCF
@@ -45,6 +45,7 @@ class Recall:
         self.defaults = [channel for channel in self.everyone if channel.by_default]
         self.fallback, self.fresh = self.channels["trending"], self.channels["fresh"]
         self.likeness = np.array([signal.likeness for signal in self.signals])
+        self._by_content = np.array([signal.by_content for signal in self.signals])
         self.profile = cast(Tags, self.channels["tags"]).profile  # of the visit that was gathered last
         self.gate = Gate(models, settings.require_catalogue)
         self._tally = Tally(len(self.signals))
@@ -82,6 +83,14 @@ class Recall:
     def invite(self, channel: Channel, k: int) -> None:
         channel.offer(self._visit, self._tally, self.gate, k)
 
+    def pad(self, channels: Sequence[Channel], k: int) -> Candidates:
+        """Adds the fallback's offers for a list that these channels leave short."""
+        if any(channel.is_padded for channel in channels):
+            return self.offer([self.fallback], k)
+        for channel in channels:
+            self._tally.offer(channel.padding(self._visit), self.gate.arrays, self.fallback.bit)
+        return self.offer([], k)
+
     def pin(self, slots: np.ndarray) -> None:
         """Makes candidates of items that no channel need offer."""
         self._tally.offer(slots, self.gate.arrays, self.bit_of("pinned"))
@@ -93,4 +102,7 @@ class Recall:
     def _scored(self, candidates: Candidates) -> Candidates:
         for channel in self._gathered:
             channel.score(self._visit, candidates)
+        if not self._visit.ordered and SUPPLIED in self.signals:
+            has_vector = candidates.signals[:, self.signals.index(SUPPLIED)] > 0
+            candidates.signals[np.ix_(has_vector, self._by_content)] = 0
         return candidates

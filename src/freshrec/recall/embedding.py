@@ -1,4 +1,7 @@
-"""The items that the towers think likeliest: a softmax over user · item + the log of the item's popularity now."""
+"""The items that the towers think likeliest: a softmax over user · item + the log of the item's popularity now.
+
+For `similar` it also gives the items nearest by the vectors that the site supplies.
+"""
 
 import math
 from typing import NamedTuple
@@ -23,6 +26,7 @@ from freshrec.recall.query_tower import learned_matches
 from freshrec.recall.samples import history_length
 from freshrec.recall.served import ServedTowers
 from freshrec.recall.space import MAX_LATE, SLIGHT, Space, SpaceArrays
+from freshrec.recall.supplied_vectors import SuppliedVectors
 from freshrec.recall.tally import SPARE, Candidates, Tally, TallyArrays, touch
 from freshrec.recall.towers import OWN, POOLS, PROFILE, UserTower, dot, share_history, user_vector
 from freshrec.recall.trending import hottest
@@ -32,7 +36,8 @@ SEARCHED = {"warm": 64, "cold": 16}  # results from each index, for a short list
 LEADERS = 32  # of each half-life, scored beside them: the index knows only the popularity at its build
 MOST_SCORED = 3000  # without the index, behind a narrow filter
 COLD_SHARE = 5  # one offer in this many goes to an item with no feedback
-_CHANCE, _NEARNESS = 0, 1
+SUPPLIED = Signal("near in supplied embedding", likeness=1)
+_CHANCE, _NEARNESS, _SUPPLIED = range(3)
 _NO_CELLS, _NO_KEYS = np.zeros(0, CELL), np.zeros(0, np.uint64)
 
 
@@ -64,16 +69,19 @@ class Embedding(Channel):
         super().__init__(models, settings, column, bit)
         self._reader = _new_reader(history_length(settings), 0)
         self._space: Space | None = None
+        self._supplied: SuppliedVectors | None = None  # if the visit is a set of items
 
     @classmethod
     def signals(cls, settings: Settings) -> list[Signal]:
-        signals = [Signal("towers", share=0.2), Signal("near in embedding", likeness=0.05)]
+        signals = [Signal("towers", share=0.2), Signal("near in embedding", likeness=0.05, by_content=True), SUPPLIED]
         return signals if settings.embedding.enabled else []
 
     def gather(self, visit: Visit, tally: Tally) -> None:
-        models, self._space = self.models, None
+        models, self._space, self._supplied = self.models, None, None
         if (served := models.attachments.get(self.name)) is None:
             return
+        if not visit.ordered:
+            self._supplied = served.supplied
         if served.changed:
             served.refresh()
         space: Space = served.space
@@ -92,6 +100,8 @@ class Embedding(Channel):
 
     def offer(self, visit: Visit, tally: Tally, gate: Gate, k: int) -> None:
         """Searches deeper while the gate leaves it short, and at last scores the hottest that the gate allows."""
+        for nearest in self._supplied.nearest(visit.liked["slot"], k, gate) if self._supplied else ():
+            tally.offer(nearest, gate.arrays, self.bit)
         if (space := self._space) is None:
             return
         scene, first = self._scene, 1 if k <= SEARCHED["warm"] else 2 + k // SEARCHED["warm"]
@@ -113,6 +123,9 @@ class Embedding(Channel):
     def score(self, visit: Visit, candidates: Candidates) -> None:
         if self._space is not None:
             _score(self._scene, candidates)
+        if self._supplied:
+            likeness = self._supplied.likeness(visit.liked["slot"], candidates.slots)
+            candidates.signals[:, self.column + _SUPPLIED] = likeness
 
     def matches(self, text: str) -> tuple[np.ndarray, np.ndarray]:
         """The slots that the query tower gives the gathered visit for a text, and the relevance of each."""

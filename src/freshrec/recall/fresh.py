@@ -2,6 +2,7 @@
 
 The first allowance grows with the item's promise. Past it, the item takes part only when a draw from the posterior of
 its click rate beats the site's (Thompson sampling), and by a wider margin in each later, larger tier.
+Of the items that take part, those that suit the user go first.
 """
 
 import math
@@ -10,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.core.settings import Settings
-from freshrec.online_models.kernels import kernel, mix
+from freshrec.online_models.kernels import chance, kernel, mix
+from freshrec.online_models.newcomers import KEPT
 from freshrec.online_models.slots import NOBODY
-from freshrec.recall.best import EMPTY, new_heap, push
 from freshrec.recall.channel import Channel, Signal
+from freshrec.recall.content_match import content_matches
+from freshrec.recall.dislikes import dislike_penalties
 from freshrec.recall.gate import Gate, GateArrays, allows
 from freshrec.recall.tally import Tally, TallyArrays, mark, touch
 from freshrec.recall.visit import Visit
@@ -21,6 +24,9 @@ from freshrec.recall.visit import Visit
 TIER_GROWTH, TIER_MARGIN = 4.0, 0.25
 PRIOR_PICKS = 2.0
 CROWD = 16  # so many later arrivals halve an item's claim: where places are too few for all, the newest go first
+UNSUITED = 1 / 200  # the part of its claim that an item keeps if nothing in it matches the user
+SUITED = 0.6  # of the best match: from here on an item keeps its whole claim
+EXPLORATION = 0.08  # the share of lists in which the user's taste is ignored
 
 
 class Trial(NamedTuple):
@@ -39,6 +45,7 @@ class Fresh(Channel):
 
     name = "fresh"
     by_default = False
+    is_padded = False
 
     @classmethod
     def signals(cls, settings: Settings) -> list[Signal]:
@@ -51,7 +58,27 @@ class Fresh(Channel):
             seed = hash((self.settings.seed, visit.person.key, models.feedback_count, models.tallies["lists",]))
             limits = float(settings.allowance), settings.tiers, visit.now - settings.max_age
             trial = Trial(newcomers.ring, newcomers.arrivals, models.catalogue.counts, models.click_rate, *limits, seed)
-            _offer(trial, new_heap(k), tally.arrays, gate.arrays, self.column, self.bit)
+            claims = np.zeros(len(newcomers.ring))
+            _draw_claims(trial, gate.arrays, claims)
+            slots, claims = newcomers.ring["slot"][claims > 0], claims[claims > 0]
+            claims *= np.exp(-dislike_penalties(models, visit.dislikes, slots))
+            if len(slots) > 1 and len(visit.liked) and chance(1, seed) >= EXPLORATION:
+                claims *= _suitability(content_matches(models, visit.liked, slots))
+            best = np.argsort(-claims, kind="stable")[:k]
+            _offer(slots[best], claims[best], tally.arrays, self.column, self.bit)
+
+    def padding(self, visit: Visit) -> np.ndarray:
+        """New items whose trial is over. Until an item is added, a catalogue that is itself new stands in."""
+        catalogue, newcomers = self.models.catalogue, self.models.newcomers
+        slots = newcomers.ring["slot"] if newcomers else np.arange(len(catalogue))[-KEPT:]
+        return slots[catalogue.items["published"][slots] >= visit.now - self.settings.fresh.max_age]
+
+
+def _suitability(matches: np.ndarray) -> np.ndarray:
+    """Up to 1. Where even the best match is weak, the scale is set by how far the worst lies below it."""
+    best = matches.max()
+    relative = 1 - (best - matches) / max(best, (best - matches.min()) / 3, 1e-3)
+    return UNSUITED ** (1 - (relative / SUITED).clip(-1, 1))
 
 
 @kernel
@@ -65,7 +92,8 @@ def _draw_rate(picks: float, impressions: float, seed: np.uint64) -> float:
 
 
 @kernel
-def _offer(trial: Trial, heap: np.ndarray, tally: TallyArrays, gate: GateArrays, column: int, bit: int) -> None:
+def _draw_claims(trial: Trial, gate: GateArrays, claims: np.ndarray) -> None:
+    """For each place in the ring. It leaves zero for an item that takes no part."""
     for place in range(len(trial.newcomers)):
         slot, promise = trial.newcomers[place]["slot"], min(max(trial.newcomers[place]["promise"], 0.25), 4)
         item = gate.items[slot]
@@ -79,10 +107,12 @@ def _offer(trial: Trial, heap: np.ndarray, tally: TallyArrays, gate: GateArrays,
             prior = PRIOR_PICKS / (trial.site_rate * promise)
             rate = _draw_rate(item["picked"] + PRIOR_PICKS, item["shown"] + prior, mix(trial.seed, slot))
             has_earned = tier == 0 or not item["shown"] or rate > trial.site_rate * (1 + TIER_MARGIN * (tier - 1))
-            urgency = rate / (1 + (trial.arrivals - 1 - place) % len(trial.newcomers) / CROWD)
-            if has_earned and urgency > heap[0]["score"] and allows(gate, slot):
-                push(heap, urgency, slot)
-    for place in range(len(heap)):
-        if heap[place]["id"] != EMPTY:
-            mark(tally, heap[place]["id"], bit)
-            tally.signals[touch(tally, heap[place]["id"]), column] = min(heap[place]["score"], 1)
+            if has_earned and allows(gate, slot):
+                claims[place] = rate / (1 + (trial.arrivals - 1 - place) % len(trial.newcomers) / CROWD)
+
+
+@kernel
+def _offer(slots: np.ndarray, claims: np.ndarray, tally: TallyArrays, column: int, bit: int) -> None:
+    for place in range(len(slots)):
+        mark(tally, slots[place], bit)
+        tally.signals[touch(tally, slots[place]), column] = min(claims[place], 1)

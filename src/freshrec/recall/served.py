@@ -11,6 +11,7 @@ from freshrec.online_models.neural.weights import Weights, under
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.slots import State
 from freshrec.recall.space import Space
+from freshrec.recall.supplied_vectors import SuppliedVectors
 from freshrec.recall.towers import new_weights
 
 REFRESH_ITEMS = 8  # embedded in one hold of the lock, and at most in one request
@@ -33,7 +34,7 @@ class Served:
         self.number, self.time = 0, wall_time()
 
     def hear(self, change: changes.AnyChange) -> None:
-        """On the ingest path: it may only queue."""
+        """On the ingest path: it queues any work that is not slight."""
 
     def refresh(self) -> bool:
         """Does a little of what is queued, under the lock. Returns whether more is."""
@@ -55,8 +56,17 @@ class ServedTowers(Served):
         self.space = self._untrained()
         self.changed: dict[str, None] = {}  # items that wait to be embedded, oldest first
         self._meanwhile: dict[str, None] | None = None  # those that changed while a version was being prepared
+        self.supplied = SuppliedVectors(models.catalogue, settings.embedding, repeatable)
+        for slot, packed in enumerate(models.fields.packed):
+            if packed and b"embedding" in packed:
+                self.supplied.put(slot, packed)
 
     def hear(self, change: changes.AnyChange) -> None:
+        """A supplied vector is taken at once: it costs less than the change itself did."""
+        has_vector = isinstance(change, changes.ItemUpdate) and "embedding" in change.fields
+        if isinstance(change, changes.ItemUpdate | changes.ItemDeletion) and (has_vector or self.supplied.tables):
+            slot = self.models.catalogue.find([change.item])[0]
+            self.supplied.put(slot, self.models.fields.packed[slot])
         if isinstance(change, changes.ItemUpdate) and len(self.changed) < self.settings.limits.items:
             self.changed[change.item] = None
             if self._meanwhile is not None:

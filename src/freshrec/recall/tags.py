@@ -8,7 +8,7 @@ from freshrec.core.settings import Settings
 from freshrec.core.times import format_duration
 from freshrec.online_models.arena import ArenaArrays
 from freshrec.online_models.kernels import kernel, prefetch, rough_log2
-from freshrec.online_models.profile import DISLIKED, FIRST_WINDOW, LIKED, Profile, ProfileArrays
+from freshrec.online_models.profile import FIRST_WINDOW, LIKED, Profile, ProfileArrays
 from freshrec.online_models.shared import SharedModels
 from freshrec.recall.best import EMPTY, new_heap, push
 from freshrec.recall.channel import Channel, Signal
@@ -18,7 +18,7 @@ from freshrec.recall.visit import Visit
 
 SEARCHED_TAGS = 8
 SEARCHED_ITEMS = 100  # the newest of each tag; more when the gate lets few of those through
-_SHARE, _OVERLAP = 0, 1  # an overlap for each column of the profile
+_SHARE, _OVERLAP = 0, 1  # the overlap with each time window follows
 
 
 class Taste(NamedTuple):
@@ -39,15 +39,14 @@ class Tags(Channel):
     def signals(cls, settings: Settings) -> list[Signal]:
         windows = settings.profile.windows
         return [
-            Signal("shares tags", share=0.1, likeness=0.1),
-            Signal("tag overlap", lift=3, likeness=0.1),
-            Signal("tag overlap with dislikes", lift=-5),
+            Signal("shares tags", share=0.1, likeness=0.1, by_content=True),
+            Signal("tag overlap", lift=3, likeness=0.1, by_content=True),
             *(Signal(f"tag overlap {format_duration(window)}", lift=1 / len(windows)) for window in windows),
         ]
 
     def gather(self, visit: Visit, tally: Tally) -> None:
         fields = self.models.fields
-        self.profile.build(visit.trail, fields)
+        self.profile.build(visit.taken, fields)
         self._taste = Taste(self.profile.arrays, fields.cells.arrays, fields.tag_sizes, len(self.models.catalogue))
 
     def offer(self, visit: Visit, tally: Tally, gate: Gate, k: int) -> None:
@@ -120,8 +119,11 @@ def _score(taste: Taste, candidates: Candidates, column: int, totals: np.ndarray
         head, signals = taste.fields.heads[candidates.slots[index]], candidates.signals[index, column:]
         for cell in range(head["start"], head["start"] + head["size"]):
             tag = taste.fields.cells[cell]["tag"]
-            if tag >= 0 and amounts[tag, LIKED] + amounts[tag, DISLIKED] > 0:
+            if tag >= 0 and amounts[tag, LIKED] > 0:
                 rarity = _rarity(taste, tag)
-                for bucket in range(len(totals)):
-                    signals[_OVERLAP + bucket] += amounts[tag, bucket] * rarity / (totals[bucket] + 1e-9)
-                signals[_SHARE] += amounts[tag, LIKED] * rarity / (totals[LIKED] + 1e-9) / taste.tag_sizes[tag]
+                overlap = amounts[tag, LIKED] * rarity / (totals[LIKED] + 1e-9)
+                signals[_OVERLAP] += overlap
+                signals[_SHARE] += overlap / taste.tag_sizes[tag]
+                for bucket in range(FIRST_WINDOW, len(totals)):
+                    signal = _OVERLAP + 1 + bucket - FIRST_WINDOW
+                    signals[signal] += amounts[tag, bucket] * rarity / (totals[bucket] + 1e-9)

@@ -15,7 +15,9 @@ from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.slots import NOBODY, SlotArrays, find
 
 RECENT_ITEMS = 30
+MAX_DISLIKES = 200
 RECENT = np.dtype([("slot", "i4"), ("weight", "f4"), ("age", "f4")])
+_NO_DISLIKES = np.zeros(0, RECENT)
 
 
 class Person(NamedTuple):
@@ -29,46 +31,71 @@ class Person(NamedTuple):
 
 @dataclass(slots=True)
 class Visit:
+    """Channels and models read `phase`, `taken` and `liked`, in which no dislike leaves a trace."""
+
     person: Person
     now: float
     context: Fields
     phase: int  # see `cohorts.phase_of`
-    trail: Trail
+    trail: Trail  # the whole history
+    taken: Trail  # without the dislikes, and without any other feedback on an item that is still disliked
     liked: np.ndarray  # of RECENT: distinct items, newest first
-    disliked: np.ndarray
+    dislikes: np.ndarray  # likewise, for `recall.dislikes`; the weights are above zero
     text: str | None = None  # what was searched for
     ordered: bool = True  # false when `liked` is a set, such as a cart
 
+    @property
+    def disliked(self) -> np.ndarray:
+        """The dislikes that a channel may turn into a signal: none, as a model could learn any sign for it."""
+        return self.dislikes[:0]
+
 
 def make_visit(models: SharedModels, person: Person, now: float, context: Fields) -> Visit:
-    size = len(person.history)
-    trail = Trail(np.empty(size, np.int32), np.empty(size, np.float32), np.empty(size, np.float32))
-    latest, recent = np.empty(RECENT_ITEMS, PRECEDING), np.empty((2, RECENT_ITEMS), RECENT)
+    history, size, dislikes = person.history, len(person.history), _NO_DISLIKES
+    trail = taken = Trail(np.empty(size, np.int32), np.empty(size, np.float32), np.empty(size, np.float32))
     slots, weights = models.catalogue.slots.arrays, models.kinds.weight
-    liked, disliked, phase = _read(person.history, slots, weights, now, trail, latest, recent)
-    return Visit(person, now, context, phase, trail, recent[0, :liked], recent[1, :disliked])
+    if _fill_trail(history, slots, weights, now, trail):
+        places = _standing_dislikes(history["item"], trail.weights)
+        kept = (trail.weights >= 0) & ~np.isin(history["item"], history["item"][places])
+        history, taken = history[kept], Trail(*(array[kept] for array in trail))
+        places = places[trail.slots[places] != NOBODY][:MAX_DISLIKES]
+        dislikes = np.empty(len(places), RECENT)
+        dislikes["slot"], dislikes["age"] = trail.slots[places], trail.ages[places]
+        dislikes["weight"] = -trail.weights[places]
+    latest, liked = np.empty(RECENT_ITEMS, PRECEDING), np.empty(RECENT_ITEMS, RECENT)
+    count, phase = _read_latest(history, slots, weights, now, latest, liked)
+    return Visit(person, now, context, phase, trail, taken, liked[:count], dislikes)
+
+
+def _standing_dislikes(items: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The places in a history of the dislikes that are the last word on their items, newest first."""
+    places = weights.nonzero()[0][::-1]
+    places = places[np.sort(np.unique(items[places], return_index=True)[1])]
+    return places[weights[places] < 0]
 
 
 @kernel
-def _read(
-    history: np.ndarray,
-    slots: SlotArrays,
-    weights: np.ndarray,
-    now: float,
-    trail: Trail,
-    latest: np.ndarray,
-    recent: np.ndarray,
-) -> tuple[int, int, int]:
+def _fill_trail(history: np.ndarray, slots: SlotArrays, weights: np.ndarray, now: float, trail: Trail) -> bool:
+    """Returns whether it holds a dislike."""
+    has_dislike = False
     for place in range(len(history)):
         entry = history[place]
         trail.slots[place] = find(slots, entry["item"])
         trail.weights[place], trail.ages[place] = weights[entry["kind"]], max(now - entry["time"], 0)
-    liked = disliked = 0
+        has_dislike |= trail.weights[place] < 0
+    return has_dislike
+
+
+@kernel
+def _read_latest(
+    history: np.ndarray, slots: SlotArrays, weights: np.ndarray, now: float, latest: np.ndarray, liked: np.ndarray
+) -> tuple[int, int]:
+    """Returns the number of liked items, and the phase."""
+    count = 0
     for place in range(latest_items(history, weights, now, np.uint64(0), latest)):
-        slot, weight = find(slots, latest[place]["item"]), latest[place]["weight"]
+        slot = find(slots, latest[place]["item"])
         if slot != NOBODY:
-            found = recent[0, liked] if weight > 0 else recent[1, disliked]
-            found["slot"], found["weight"], found["age"] = slot, abs(weight), max(latest[place]["gap"], 0)
-            liked += weight > 0
-            disliked += weight < 0
-    return liked, disliked, phase_of(history, now)
+            found = liked[count]
+            found["slot"], found["weight"], found["age"] = slot, latest[place]["weight"], max(latest[place]["gap"], 0)
+            count += 1
+    return count, phase_of(history, now)

@@ -13,6 +13,7 @@ from freshrec.engine.scoring import DEPTH, Scored, Scorer
 from freshrec.online_models.history import ENTRY
 from freshrec.online_models.kinds import kind_code
 from freshrec.recall.channel import Channel
+from freshrec.recall.dislikes import dislike_penalties
 from freshrec.recall.search import SOURCES, Matches, find_matches, search_scores
 from freshrec.recall.tally import Candidates
 from freshrec.recall.visit import Person, make_visit
@@ -45,7 +46,8 @@ class ListMaker:
         self._names: list[str] | None = None  # of the candidates, where some may be unknown items
 
         if query.recent:
-            person = person._replace(history=np.concatenate([person.history, _as_clicks(query.recent, now)]))
+            clicks = _as_clicks(query.recent, person.history["time"].max(initial=now))
+            person = person._replace(history=np.concatenate([person.history, clicks]))
         self._visit = make_visit(self._models, person, now, query.context)
         self._open_gate()
         self._personal = len(person.history) > 0 and query.kind not in ("similar", "trending")
@@ -130,7 +132,7 @@ class ListMaker:
                 recall.pin(np.array(list(pins.values())))
             candidates = recall.offer(channels, depth)
             if len(candidates.slots) < self._n and self._query.kind != "recall" and recall.fallback not in channels:
-                candidates = recall.offer([recall.fallback], depth)
+                candidates = recall.pad(channels, depth)
         self._keys = self._models.catalogue.slots.arrays.key[candidates.slots]
         return candidates
 
@@ -155,13 +157,16 @@ class ListMaker:
             scores = candidates.signals @ self._weights
         elif kind == "trending" or (kind == "recall" and self._chosen):
             self._weights = scorer.shares(self._visit)
-            scores = (candidates.signals @ self._weights + 1e-12) * np.exp(
-                candidates.signals @ scorer.blend.prior.lifts
-            )
+            lifts = candidates.signals @ scorer.blend.prior.lifts
+            # What the user took again needs no guess from dislikes, and `fresh` has weighed them itself.
+            if any(channel.by_default for channel in self._chosen or ()):
+                lifts -= dislike_penalties(self._models, self._visit.dislikes, candidates.slots)
+            scores = (candidates.signals @ self._weights + 1e-12) * np.exp(lifts)
         else:
             self._scored = scorer.blended(self._visit, candidates, self._keys, scorer.facts(candidates))
             if kind != "recall" and scorer.ranker_is_ready:
                 scorer.rank(self._scored)
+            scorer.apply_dislikes(self._scored)
             scores = 1 / (1 + np.exp(-self._scored.logits))
             if self._matches:
                 scores = search_scores(self._relevance, self._scored.logits, scorer.settings.search.ranking)

@@ -25,7 +25,7 @@ class Places:
         """Pins pass the gate like any item."""
         if pins := [pin for pin in self._rules.pins if pin.position < self._n]:
             slots = self._scorer.models.catalogue.find([check_id(pin.item) for pin in pins])
-            allowed = self._scorer.recall.gate.allows(slots) & (slots != NOBODY)
+            allowed = self._scorer.recall.gate.allows_given(slots) & (slots != NOBODY)
             places = {slot: pin.position for pin, slot, ok in zip(pins, slots.tolist(), allowed, strict=True) if ok}
             self.pins = {place: slot for slot, place in places.items()}
 

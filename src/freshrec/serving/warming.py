@@ -34,7 +34,9 @@ def warm_up(settings: Settings) -> None:
         events.append({"type": "user", "user": user, "fields": {"country": "PT"}})
         events.append({"type": "impression", "items": items, **shown})
         events += [{"type": "click", "item": item, **shown} for item in items[user % 4 : user % 4 + 3]]
-    events.append({"type": "item", "item": "new", "fields": {"title": "a"}})
+    vector = {"title": "a", "embedding": [1, 2]}
+    events += [{"type": "item", "item": item, "fields": vector} for item in ("0", "new", "newer")]
+    events += [{"type": kind, "user": 0, "item": "9"} for kind, weight in settings.weights.items() if weight < 0]
     events += [{"type": "merge", "user": 0, "from": 1}, {"type": "delete_item", "item": items[-1]}]
 
     ranker = replace(settings.ranker, wait=Seconds(1))  # so that impressions are learned
@@ -47,6 +49,8 @@ def warm_up(settings: Settings) -> None:
             first = answers.answer(check_query(kind, options))
             options |= {"filter": {"tags": "all", "price": {"lte": 2}}, "after": first.request, "explain": True}
             answers.answer(check_query(kind, options | {"scenario": "varied"}))
+        for user in range(2, 8):  # places for new items ignore some users' taste
+            answers.answer(check_query("recommend", {"user": user}))
         answers.item(0)
         answers.user(0)
         for learner in home.scorer.models.learners.values():
