@@ -1,6 +1,7 @@
 """`freshrec replay` to a server and to Kafka."""
 
 import json
+import logging
 import sys
 from contextlib import closing
 from functools import partial
@@ -10,11 +11,13 @@ import httpx
 import pytest
 from click.testing import CliRunner
 from kafka import KafkaAdminClient
+from kafka.protocol.admin import AlterClientQuotasRequest
 
 from freshrec.cli import main
 from freshrec.core.intake import check_events, read_json
-from freshrec.streams import http_target
+from freshrec.streams import http_target, kafka_admin
 from freshrec.streams.kafka_log import KafkaLog
+from tests.support import item
 from tools.services import Server, wait_until
 
 KEY = "admin0key0for0this0test"
@@ -93,12 +96,15 @@ def test_a_large_batch_is_split(answers, monkeypatch):
     assert len(answers.bodies) == 3
 
 
-def test_kafka_gets_each_row_once_and_all_again_on_a_new_topic(cluster):
+@pytest.mark.parametrize("protocol", [None, (2, 7)], ids=["with topic ids", "with none"])
+def test_kafka_gets_each_row_once_and_all_again_on_a_new_topic(cluster, monkeypatch, protocol):
+    monkeypatch.setattr(kafka_admin, "KafkaAdminClient", partial(KafkaAdminClient, api_version=protocol))
     topic, dead = cluster.kafka.topic, cluster.kafka.sibling_topic("dead")
     send = partial(replay, "clicks.csv", "--to", f"kafka://{cluster.kafka.servers}/{topic}")
     assert "2 accepted, 2 rejected" in send()
     assert "1 files sent before" in send()
     with closing(KafkaLog(cluster.kafka)) as log:
+        assert (log.create_topics().identity == kafka_admin.NO_TOPIC_ID) == bool(protocol)
         events, rejections = (
             [
                 json.loads(line)
@@ -116,3 +122,27 @@ def test_kafka_gets_each_row_once_and_all_again_on_a_new_topic(cluster):
         assert wait_until(lambda: topic not in admin.list_topics(), 30)
     assert "2 accepted" in send()
     assert "give --redis" in send("--snapshot")
+
+
+def test_a_replay_waits_out_a_producer_quota(cluster, caplog, monkeypatch):
+    def set_quota(remove):
+        entry = AlterClientQuotasRequest.EntryData
+        change = entry(
+            entity=[entry.EntityData(entity_type="user", entity_name="ANONYMOUS")],
+            ops=[entry.OpData(key="producer_byte_rate", value=60_000.0, remove=remove)],
+        )
+        with closing(KafkaAdminClient(bootstrap_servers=cluster.kafka.servers)) as admin:
+            answer = admin._manager.run(
+                admin._manager.send, AlterClientQuotasRequest(entries=[change], validate_only=False)
+            )
+        assert answer.entries[0].error_code == 0
+
+    Path("items.jsonl").write_text("\n".join(json.dumps(item(f"i{n}", text="x" * 5000)) for n in range(300)))
+    monkeypatch.setattr(logging.getLogger("kafka"), "handlers", [caplog.handler])  # the command replaces the root's
+    set_quota(remove=False)
+    try:
+        output = replay("items.jsonl", "--to", f"kafka://{cluster.kafka.servers}/{cluster.kafka.topic}")
+    finally:
+        set_quota(remove=True)
+    assert "300 accepted" in output
+    assert "throttled by broker" in caplog.text

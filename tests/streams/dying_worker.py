@@ -9,7 +9,7 @@ import signal
 import sys
 
 from freshrec.cli import main
-from freshrec.streams import worker
+from freshrec.streams import shard_writer, worker
 from freshrec.streams.faust_batches import _BatchConsumer
 from freshrec.streams.kafka_log import KafkaLog
 from freshrec.streams.redis_store import RedisStore
@@ -59,6 +59,8 @@ if __name__ == "__main__":
     worker.FOLD_BYTES = 1
     if sys.argv[1:] == ["stall"]:
         stall_once()
+    elif sys.argv[1:] == ["small commits"]:
+        shard_writer.COMMIT_BYTES, shard_writer.MAX_RECORD_BYTES = 50_000, 100_000
     elif sys.argv[1:] in ([step] for step in STEPS):
         arm(sys.argv[1])
     main(["worker"])

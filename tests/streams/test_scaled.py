@@ -12,6 +12,7 @@ from freshrec.core.queries import check_query
 from freshrec.core.settings.sources import SourceSettings
 from freshrec.serving.agent import ServingAgent
 from freshrec.serving.answers import Answers
+from freshrec.streams.deployment import deployment_id, worker_group
 from freshrec.streams.export import export_events
 from freshrec.streams.scaled import ScaledHome
 from tests.support import click, ids, impression, item, taught
@@ -164,12 +165,13 @@ def test_a_deleted_user_is_gone_from_rows_and_exports_and_a_delayed_event_does_n
     assert [json.loads(line)["user"] for line in b"".join(export_events(running.settings)).splitlines()] == ["other"]
 
 
-def test_a_worker_stops_cleanly_and_leaves_its_offsets_for_lag_tools(running):
+def test_a_worker_stops_cleanly_and_leaves_its_offsets_for_lag_tools_and_no_files(running, tmp_path):
     worker = running.start()
     running.send_plain(known_stream(100))
     running.drain()
-    group = running.settings.kafka.sibling_topic(f"workers.{running.settings.redis.prefix}")
+    group = worker_group(running.settings, deployment_id(running.store))
     with closing(KafkaAdminClient(bootstrap_servers=running.settings.kafka.servers)) as admin:
         eventually(lambda: sum(each.offset for each in admin.list_group_offsets(group)[group].values()) == 100)
     worker.terminate()
     assert worker.wait(30) == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["process-0.log"]

@@ -10,21 +10,22 @@ from freshrec.core.settings import Settings
 @click.option(
     "--accept-gap",
     is_flag=True,
-    help="Move stored offsets that Kafka no longer has to the nearest that it has, and exit. Events between are lost.",
+    help="Accept that events are missing from Kafka: move the stored offsets to those that it has, and exit.",
 )
 def worker(settings: Settings, port: int | None, accept_gap: bool) -> None:
     """Learn from Kafka's events and keep the state in Redis."""
     from freshrec.cli.running import collect_rarely, start_logging, stop_event
     from freshrec.serving.probes import serve_probes
     from freshrec.serving.warming import warm_up
+    from freshrec.streams import gaps
     from freshrec.streams.worker import Worker
 
     start_logging(settings)
-    process = Worker(settings, stop_event())
     if accept_gap:
-        for (topic, partition), offset in process.accept_gap().items():
+        for (topic, partition), offset in gaps.accept_gap(settings).items():
             click.echo(f"{topic}/{partition} now starts at offset {offset}")
         return
+    process = Worker(settings, stop_event())
     if port:
         settings.server.port = port
         serve_probes(settings, process.health)

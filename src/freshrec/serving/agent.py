@@ -1,23 +1,33 @@
-"""A Faust agent that answers queries from the request topic on the reply topic."""
+"""A Faust agent that answers queries from the request topic on the reply topic.
 
+A request must get one reply, and always from the same store. So where servers of several deployments have one request
+topic, only those of the oldest store that is serving join its consumer group.
+"""
+
+import asyncio
 import logging
 import threading
 import time
 from collections.abc import AsyncIterator
+from contextlib import closing
 from typing import Any, Self, get_args
 
 import msgspec
-import uvloop
 
-from freshrec.core.errors import InputError, Unavailable, unknown
+from freshrec.core.errors import FreshrecError, InputError, unknown
 from freshrec.core.intake import Unreadable, read_json
 from freshrec.core.queries import Kind, check_query
 from freshrec.core.settings import Settings
 from freshrec.serving.answers import Answers
+from freshrec.streams import event_loop
+from freshrec.streams.deployment import deployment_id
 from freshrec.streams.faust_app import make_app, run_app
-from freshrec.streams.kafka_log import MAX_MESSAGE_BYTES, KafkaLog
+from freshrec.streams.kafka_admin import KafkaAdmin
+from freshrec.streams.kafka_connection import MAX_MESSAGE_BYTES, AccessDenied
+from freshrec.streams.redis_store import RedisStore
 
 STALE_SECONDS = 60  # nobody still waits for the answer to an older request
+_CLIENT = "freshrec-deployment-"  # begins a client id, and the id of the store follows
 log = logging.getLogger(__name__)
 
 
@@ -45,7 +55,10 @@ class ServingAgent:
     """Runs in a thread of its own while the context lasts. Servers share the requests as one consumer group."""
 
     def __init__(self, settings: Settings, answers: Answers) -> None:
-        self._kafka, self._answers = settings.kafka, answers
+        self._kafka, self._redis, self._answers = settings.kafka, settings.redis, answers
+        self._group = f"{self._kafka.requests.removesuffix('.requests')}.servers"
+        self._client = ""  # the id to join the group with; none while this server must stay out
+        self._problem: str | None = None
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="serving agent", daemon=True)
 
@@ -58,22 +71,54 @@ class ServingAgent:
         self._thread.join(timeout=5)
 
     def _run(self) -> None:
-        while not self._stop.is_set():
-            topics = KafkaLog(self._kafka)
-            try:
-                topics.create_topics()
-                topics.close()
-                if self._answers.home.health().ready and (crash := uvloop.run(self._serve())):
+        with closing(KafkaAdmin(self._kafka)) as admin, closing(RedisStore(self._redis)) as store:
+            while not self._stop.is_set():
+                self._check(admin, store)
+                may_serve = self._client and self._answers.home.health().ready
+                if may_serve and (crash := event_loop.run(self._serve(admin, store))):
                     log.warning("the serving agent restarts", extra={"cause": repr(crash)})
-            except Unavailable:
-                topics.close()
-            self._stop.wait(1)
+                self._stop.wait(1)
 
-    async def _serve(self) -> BaseException | None:
-        app = make_app(self._kafka, "servers", consumer_auto_offset_reset="earliest", stream_wait_empty=False)
-        replies = app.topic(self._kafka.sibling_topic("replies"))
+    def _check(self, admin: KafkaAdmin, store: RedisStore) -> None:
+        """Decides whether this server answers requests, and logs why not."""
+        problem = None
+        try:
+            if not self._client:
+                admin.create_topics()
+            admin.check_access("Read", [self._kafka.requests])
+            admin.check_access("Write", [self._kafka.replies])
+            own = _CLIENT + deployment_id(store)
+            if any(_CLIENT < client < own for client in admin.group_clients(self._group)):
+                problem = (
+                    f"servers of another Redis store answer {self._kafka.requests}; "
+                    "set kafka.request_topic and kafka.reply_topic to give this deployment its own"
+                )
+        except AccessDenied as error:
+            problem = str(error)
+        except FreshrecError:  # the server's health reports that Kafka or Redis is down
+            return
+        if problem and problem != self._problem:
+            log.warning("the serving agent waits", extra={"cause": problem})
+        self._client, self._problem = "" if problem else own, problem
 
-        @app.agent(app.topic(self._kafka.sibling_topic("requests")))
+    async def _serve(self, admin: KafkaAdmin, store: RedisStore) -> BaseException | None:
+        client = self._client
+        app = make_app(
+            self._kafka,
+            self._group,
+            broker_client_id=client,
+            consumer_auto_offset_reset="earliest",
+            stream_wait_empty=False,
+        )
+        replies = app.topic(self._kafka.replies)
+
+        @app.task
+        async def keep_checking() -> None:
+            while not app.should_stop:
+                await asyncio.to_thread(self._check, admin, store)
+                await asyncio.sleep(1)
+
+        @app.agent(app.topic(self._kafka.requests))
         async def answer(stream: Any) -> AsyncIterator[None]:
             async for event in stream.events():
                 message = event.message
@@ -84,4 +129,4 @@ class ServingAgent:
                         )
                 yield
 
-        return await run_app(app, self._stop.is_set)
+        return await run_app(app, lambda: self._stop.is_set() or self._client != client)

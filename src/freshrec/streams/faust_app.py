@@ -9,21 +9,27 @@ import faust
 import mode
 
 from freshrec.core.settings.cluster import KafkaSettings
-from freshrec.streams.kafka_log import MAX_MESSAGE_BYTES, tls_context
+from freshrec.streams.kafka_connection import MAX_MESSAGE_BYTES, tls_context
 
 STOP_SECONDS = 10
 log = logging.getLogger(__name__)
 
 
-def make_app(settings: KafkaSettings, role: str, kind: type[faust.App] = faust.App, **options: Any) -> faust.App:
-    """Its consumer group is the role's name beside the topic, such as `freshrec.workers`."""
+class App(faust.App):
+    logger = logging.getLogger("faust.app")  # by default it is named after this module, and so escapes Faust's level
+
+    def _create_directories(self) -> None:
+        """They are for tables, which we have none of, and the working directory may be read-only."""
+
+
+def make_app(settings: KafkaSettings, group: str, kind: type[App] = App, **options: Any) -> faust.App:
     context = tls_context(settings)
     credentials: Any = faust.SSLCredentials(context) if context else None
     if settings.username:  # the TLS context must go inside, or the connection is plaintext
         login = {"username": settings.username, "password": settings.password, "mechanism": settings.sasl}
         credentials = faust.SASLCredentials(**login, ssl_context=context)
     return kind(
-        settings.sibling_topic(role),
+        group,
         loop=asyncio.get_running_loop(),
         broker=[f"kafka://{server.strip()}" for server in (settings.servers or "").split(",")],
         broker_credentials=credentials,

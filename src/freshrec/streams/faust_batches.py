@@ -1,7 +1,7 @@
 """Makes Faust hand its agent a whole fetch as one message, read from the offsets that the store holds.
 
-Faust spends about 50 µs on a message, and seeks to Kafka's committed offsets. This file changes both, and holds all
-our use of the private parts of Faust and aiokafka; that is why their versions are pinned.
+Faust spends about 50 µs on a message, and seeks to Kafka's committed offsets. This file changes both through
+private parts of Faust and aiokafka; that is why their versions are pinned.
 """
 
 import asyncio
@@ -11,24 +11,25 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 import faust
+from aiokafka.client import ConnectionGroup
 from aiokafka.consumer.fetcher import READ_COMMITTED
 from aiokafka.errors import KafkaError, NoOffsetForPartitionError, OffsetOutOfRangeError
 from aiokafka.structs import ConsumerRecord, TopicPartition
 from faust.transport.drivers.aiokafka import Consumer
 from faust.types import TP
 
-from freshrec.core.errors import StateError
 from freshrec.core.settings.cluster import KafkaSettings
-from freshrec.streams.faust_app import make_app
-from freshrec.streams.kafka_log import Partition
-from freshrec.streams.shard_writer import Fetched
+from freshrec.streams.faust_app import App, make_app
+from freshrec.streams.kafka_admin import Partition
+from freshrec.streams.offsets import Fetched
 
 WAIT_SECONDS = 0.2
+UNWATCHED_SECONDS = 5  # a partition that was not polled for this long may have changed its leader and back
 
 
 class BatchTaker(Protocol):
-    def offsets(self, assigned: Collection[Partition]) -> Mapping[Partition, int]:
-        """Where to read each partition from. Nothing, to pause."""
+    def offsets(self, assigned: Collection[Partition], interrupted: Collection[Partition]) -> Mapping[Partition, int]:
+        """Where to read each partition from. Nothing, to pause. The `interrupted` may have been truncated."""
 
     def take(self, fetched: Mapping[Partition, Fetched]) -> None: ...
 
@@ -36,14 +37,17 @@ class BatchTaker(Protocol):
 class _BatchConsumer(Consumer):
     """Fetches again only once the agent is done, and seeks wherever the agent did not end up past the last fetch."""
 
+    logger = App.logger
     taker: BatchTaker
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.agent_is_idle = asyncio.Event()
         self._positions: dict[Partition, int] = {}
-        self._assignment: object = None
+        self._assignment: Any = None
         self._reported = 0.0
+        self._polls: dict[Partition, tuple[object, float]] = {}  # the latest of each: its connection and its time
+        self._interrupted: set[Partition] = set()
 
     async def seek_to_committed(self) -> Mapping[TP, int]:
         return {}
@@ -56,7 +60,8 @@ class _BatchConsumer(Consumer):
             with suppress(TimeoutError):  # a rebalance drops messages on their way to the agent
                 async with asyncio.timeout(WAIT_SECONDS):
                     await self.agent_is_idle.wait()
-        offsets = dict(self.taker.offsets({(tp.topic, tp.partition) for tp in active_partitions}))
+        interrupted, self._interrupted = self._interrupted, set()
+        offsets = dict(self.taker.offsets({(tp.topic, tp.partition) for tp in active_partitions}, interrupted))
         if not offsets:
             await asyncio.sleep(WAIT_SECONDS)
             return {}
@@ -76,13 +81,17 @@ class _BatchConsumer(Consumer):
             await asyncio.sleep(0.02)
             return {}
         if assignment is not self._assignment:
-            self._assignment, self._positions = assignment, {}
+            self._assignment, self._positions, self._polls = assignment, {}, {}
             consumer._fetcher._isolation_level = READ_COMMITTED  # Faust reads aborted transactions too
+            self._interrupted |= assignment.tps
+            return {}
         wanted = {TopicPartition(*partition): offset for partition, offset in offsets.items()}
         for tp, offset in wanted.items():
             if self._positions.get(tp) != offset:
                 consumer.seek(tp, offset)
                 self._positions[tp] = offset
+            if tp not in self._polls:
+                self._polls[tp] = _leader_connection(consumer, tp), time.monotonic()
         if time.monotonic() > self._reported + 1:
             self._reported = time.monotonic()
             self._reporting = asyncio.ensure_future(_report(consumer, wanted))
@@ -92,14 +101,32 @@ class _BatchConsumer(Consumer):
             self._positions = {}
             return {}
         except OffsetOutOfRangeError as error:
-            if assignment.active:
-                message = f"Kafka no longer has the stored offset {error.args[0]}; see `freshrec worker --accept-gap`"
-                raise StateError(message) from None
+            for tp in error.args[0]:
+                self._positions.pop(tp, None)
+            return {(tp.topic, tp.partition): Fetched(at, at, [], True) for tp, at in error.args[0].items()}
         if not assignment.active:
             return {}
-        self._positions.update((tp, assignment.state_value(tp).position) for tp in wanted)
-        moved = {tp: Fetched(start, self._positions[tp], found.get(tp, [])) for tp, start in wanted.items()}
-        return {(tp.topic, tp.partition): each for tp, each in moved.items() if each.stop > each.start}
+        fetched = {}
+        for tp, start in wanted.items():
+            if self._was_interrupted(consumer, tp):
+                self._interrupted.add(tp)
+                del self._positions[tp], self._polls[tp]
+                continue
+            self._positions[tp] = stop = assignment.state_value(tp).position
+            if stop > start:
+                fetched[tp.topic, tp.partition] = Fetched(start, stop, found.get(tp, []))
+        return fetched
+
+    def _was_interrupted(self, consumer: Any, tp: TopicPartition) -> bool:
+        """A log is truncated only when its leader changes or restarts. aiokafka reads on without a check."""
+        connection, polled = self._polls[tp]
+        self._polls[tp] = latest = _leader_connection(consumer, tp), time.monotonic()
+        return latest[0] is not connection or latest[1] > polled + UNWATCHED_SECONDS
+
+
+def _leader_connection(consumer: Any, tp: TopicPartition) -> object:
+    client = consumer._client
+    return client._conns.get((client.cluster.leader_for_partition(tp), ConnectionGroup.DEFAULT))
 
 
 def _assignment_of(consumer: Any) -> Any:
@@ -108,12 +135,14 @@ def _assignment_of(consumer: Any) -> Any:
 
 
 async def _report(consumer: Any, offsets: dict[TopicPartition, int]) -> None:
-    """Kafka's own offsets trail the store's, for lag tools. Nothing of ours reads them."""
+    """Kafka's own offsets trail the store's, for lag tools. No worker resumes from them."""
     with suppress(KafkaError):
         await consumer.commit(offsets)
 
 
-class _BatchApp(faust.App):
+class _BatchApp(App):
+    logger = App.logger
+
     def _new_transport(self) -> Any:
         transport: Any = super()._new_transport()
         transport.Consumer = _BatchConsumer
@@ -121,12 +150,12 @@ class _BatchApp(faust.App):
 
 
 def make_batch_app(
-    role: str, settings: KafkaSettings, topics: Sequence[str], taker: BatchTaker, tend: Callable[[], None]
+    group: str, settings: KafkaSettings, topics: Sequence[str], taker: BatchTaker, tend: Callable[[], None]
 ) -> faust.App:
     """`tend` is called every few milliseconds, between batches."""
     app = make_app(
         settings,
-        role,
+        group,
         _BatchApp,
         consumer_auto_offset_reset="none",
         broker_max_poll_records=None,

@@ -3,45 +3,54 @@
 The order, each step with a test that kills the worker there:
 
 1. Apply what other workers have committed, and read this worker's inboxes.
-2. Decode the records, and send bad events to the dead-letter topic (at least once).
-3. Step the engine on the events of this worker's shards. Until 4, that exists only in memory.
+2. Decode the records, and step the engine on the events of this worker's shards. Until 4, that exists only in memory.
+3. Send bad events to the dead-letter topic, and changed items to the catalogue topic (both at least once).
 4. Commit in one script: users' rows, shared changes, events for other shards' inboxes, and the next offsets, provided
    that the stored offsets and this worker's shard stamps are still those that it started from.
-5. Later, tell Kafka the offsets, for lag tools alone.
+5. Later, tell Kafka the offsets, for lag tools.
 
 After any failure the memory may be ahead of the store, so this object is dropped and a new one loads.
 """
 
+import heapq
 import secrets
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Mapping
+from itertools import repeat, zip_longest
+from typing import Any
 
 from freshrec.core.clock import wall_time
 from freshrec.core.events import Event
-from freshrec.core.intake import decode_events, encode_events
+from freshrec.core.intake import EXCERPT_CHARACTERS, Rejection, decode_events, encode_events
 from freshrec.core.keys import shards_of
 from freshrec.core.ports import INBOX_PAGE, Commit, Store
 from freshrec.core.settings import Settings
 from freshrec.online_models.changes import Arrival
-from freshrec.streams.kafka_log import KafkaLog, Partition
-from freshrec.streams.records import RecordReader, interleave
-from freshrec.streams.topics import offset_cursor
+from freshrec.streams.batching import batches_by_size
+from freshrec.streams.catalogue_topic import CatalogueTopic
+from freshrec.streams.deployment import DEPLOYMENT, deployment_id
+from freshrec.streams.kafka_admin import Partition
+from freshrec.streams.kafka_log import KafkaLog
+from freshrec.streams.offsets import Fetched, Offsets
+from freshrec.streams.paused_sources import PausedSources
+from freshrec.streams.records import RecordReader, SourceUnavailable, interleave
+from freshrec.streams.topics import offset_cursor, register_topics
 from freshrec.streams.writer import Writer
 
-
-class Fetched(NamedTuple):
-    start: int  # the consumer's position before these records
-    stop: int  # and after: transactions leave offsets that hold no record
-    records: Sequence[Any]
+COMMIT_BYTES = 8 << 20  # of records' values, or of inbox messages
+MAX_RECORD_BYTES = 32 << 20  # once decompressed
 
 
 class ShardWriter:
-    def __init__(self, settings: Settings, store: Store, log: KafkaLog, shards: int) -> None:
-        self._topic, self._store, self._log, self._shard_count = settings.kafka.topic, store, log, shards
+    def __init__(self, settings: Settings, store: Store, log: KafkaLog, catalogue: CatalogueTopic) -> None:
+        self._topic, self._store, self._log, self._catalogue = settings.kafka.topic, store, log, catalogue
+        self.deployment = deployment_id(store)  # first: if Redis is emptied after this, no commit succeeds
+        self._shard_count = register_topics(settings, store, log)
+        self._catalogue_stamp = f"{self.deployment} {catalogue.create()}"
         self._reader = RecordReader(settings)
         self.shards: list[int] = []
-        self.offsets: dict[Partition, int] = {}
+        self.offsets = Offsets(log, {}, ())
+        self.paused = PausedSources()
         self.writer = Writer(settings, store, self._owns)
         self._cursors: dict[str, str] = {}
         self._has_mail = False
@@ -52,45 +61,65 @@ class ShardWriter:
         self.shards = sorted(n for topic, n in partitions if topic == self._topic and n < self._shard_count)
         stored = self._store.cursors()
         names = [*map(offset_cursor, partitions), *(f"shard:{shard}" for shard in self.shards)]
-        self._cursors = {name: stored.get(name, "") for name in names}
-        self.offsets = {partition: int(stored.get(offset_cursor(partition), 0)) for partition in partitions}
+        self._cursors = {name: stored.get(name, "") for name in names} | {DEPLOYMENT: self.deployment}
+        self.offsets = Offsets(self._log, stored, partitions)
+        self.paused.keep({topic for topic, _ in partitions})
+        self.writer.replica.catch_up()
         self.writer.engine.users.forget()
         self._has_mail, self.is_alone = True, False
+        self._seed_catalogue({n for n in self.shards if stored.get(f"catalogue:{n}") != self._catalogue_stamp})
+
+    def positions(self) -> dict[Partition, int]:
+        """Where to read each partition from that may be read now."""
+        return {each: offset for each, offset in self.offsets.positions().items() if self.paused.is_due(each[0])}
 
     def tend(self) -> None:
         """Follows the other workers, and takes all that they have forwarded."""
         self._has_mail |= self.writer.replica.catch_up()
         while self._has_mail and self.shards and (inboxes := self._store.inboxes(self.shards)):
-            runs = [decode_events(b"".join(messages)) for messages in inboxes.values()]
-            self._step(interleave(runs), Commit(consumed={shard: len(found) for shard, found in inboxes.items()}))
+            for part in _split_inboxes(inboxes):
+                runs = [decode_events(b"".join(messages)) for messages in part.values()]
+                self._step(interleave(runs), Commit(consumed={shard: len(found) for shard, found in part.items()}))
             if all(len(messages) < INBOX_PAGE for messages in inboxes.values()):
                 break
         self._has_mail = False
 
     def take(self, fetched: Mapping[Partition, Fetched]) -> None:
-        """Ignores records that the store already reflects, and any that come after a gap."""
         if self._has_mail or not self.is_alone:
             self.tend()
-        new, offsets = {}, {}
-        for partition, (start, stop, records) in fetched.items():
-            if start <= (offset := self.offsets.get(partition, -1)) < stop:
-                new[partition] = records if start == offset else [each for each in records if each.offset >= offset]
-                offsets[partition] = stop
-        if not new:
-            return
-        now = wall_time()
-        runs, rejections = self._reader.read(new, now)
-        self._log.send_dead(rejections)
-        self.writer.count_rejections(rejections)
-        oldest = min([now, *(own[0].timestamp / 1000 for own in new.values() if own and own[0].timestamp > 0)])
-        self.writer.engine.journal.apply(Arrival(oldest))
-        cursors = {offset_cursor(partition): str(offset) for partition, offset in offsets.items()}
-        self._step(interleave(runs), Commit(cursors=cursors, rejections=rejections))
-        self.offsets.update(offsets)
+        failed: set[str] = set()
+        for part in split_fetch(self.offsets.unread(fetched), COMMIT_BYTES):
+            while part := {partition: each for partition, each in part.items() if partition[0] not in failed}:
+                try:
+                    self._take(part)
+                    break
+                except SourceUnavailable as error:
+                    self.paused.pause(error.topic, str(error))
+                    failed.add(error.topic)
 
     def evict_users(self) -> None:
         while self.shards and self.writer.evict_users(recount=True):
             self._step([], Commit())
+
+    def _take(self, part: Mapping[Partition, Fetched]) -> None:
+        now = wall_time()
+        readable = {each: [r for r in own.records if _size(r) <= MAX_RECORD_BYTES] for each, own in part.items()}
+        runs, rejections = self._reader.read(readable, now)
+        for partition, own in part.items():
+            if own.records:
+                self.paused.resume(partition[0])
+            if len(readable[partition]) < len(own.records):
+                rejections += [_too_large(record, now) for record in own.records if _size(record) > MAX_RECORD_BYTES]
+        self.writer.count_rejections(rejections)
+        oldest = min([now, *(own[0].timestamp / 1000 for own in readable.values() if own and own[0].timestamp > 0)])
+        self.writer.engine.journal.apply(Arrival(oldest))
+        self._step(interleave(runs), Commit(cursors=self.offsets.advance(part), rejections=rejections))
+
+    def _seed_catalogue(self, shards: set[int]) -> None:
+        if shards:
+            self._catalogue.announce(self.deployment)
+            stamps = {f"catalogue:{shard}": self._catalogue_stamp for shard in shards}
+            self._store.commit(Commit(expected=self._cursors, cursors=stamps))
 
     def _step(self, events: list[Event], commit: Commit) -> None:
         away: defaultdict[int, list[Event]] = defaultdict(list)
@@ -99,11 +128,13 @@ class ShardWriter:
         self._keep_own(engine.handovers, away)
         engine.handovers = []
 
+        self._log.send_dead(commit.rejections)
+
         commit.forwarded = {shard: encode_events(theirs) for shard, theirs in away.items()}
         commit.expected = self._cursors
         commit.cursors |= dict.fromkeys((f"shard:{shard}" for shard in self.shards), secrets.token_hex(8))
         self.writer.write(self.writer.fill(commit))
-        self._cursors = self._cursors | commit.cursors
+        self._cursors, self._catalogue.uncommitted = self._cursors | commit.cursors, set()
         engine.users.shrink()
 
     def _keep_own(self, events: list[Event], away: defaultdict[int, list[Event]]) -> list[Event]:
@@ -117,3 +148,41 @@ class ShardWriter:
 
     def _owns(self, user: str) -> bool:
         return shards_of([user], self._shard_count)[0] in self.shards
+
+
+def split_fetch(fetched: Mapping[Partition, Fetched], limit: int) -> Iterator[dict[Partition, Fetched]]:
+    """Parts of at most `limit` bytes, or of one record. The partitions advance together, by their records' times."""
+    if sum(_size(record) for own in fetched.values() for record in own.records) <= limit:
+        yield dict(fetched)
+        return
+    runs = [zip(repeat(partition), own.records) for partition, own in fetched.items()]
+    merged = heapq.merge(*runs, key=lambda pair: pair[1].timestamp or 0)
+    positions = {partition: own.start for partition, own in fetched.items()}
+    for batch in batches_by_size(merged, lambda pair: _size(pair[1]), limit):
+        records = defaultdict(list)
+        for partition, record in batch:
+            records[partition].append(record)
+        part = {each: Fetched(positions[each], own[-1].offset + 1, own) for each, own in records.items()}
+        positions |= {each: own.stop for each, own in part.items()}
+        yield part
+    yield {each: Fetched(positions[each], own.stop, []) for each, own in fetched.items() if positions[each] < own.stop}
+
+
+def _split_inboxes(inboxes: Mapping[int, list[bytes]]) -> Iterator[dict[int, list[bytes]]]:
+    rounds = zip_longest(*(zip(repeat(shard), messages) for shard, messages in inboxes.items()))
+    in_turn = (pair for pairs in rounds for pair in pairs if pair)
+    for batch in batches_by_size(in_turn, lambda pair: len(pair[1]), COMMIT_BYTES):
+        part = defaultdict(list)
+        for shard, message in batch:
+            part[shard].append(message)
+        yield part
+
+
+def _size(record: Any) -> int:
+    return len(record.value or b"")
+
+
+def _too_large(record: Any, now: float) -> Rejection:
+    reason = f"record: has {_size(record)} bytes once decompressed; the limit is {MAX_RECORD_BYTES}"
+    excerpt = record.value[:EXCERPT_CHARACTERS].decode(errors="replace")
+    return Rejection(f"{record.topic}/{record.partition} offset {record.offset}", reason, excerpt, now)

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from freshrec.streams.embedded import EmbeddedHome
     from freshrec.streams.kafka_log import KafkaLog
 
+KAFKA_TIMEOUT_MS = 300_000  # under a producer quota, a replay waits
+
 Place = Callable[[int], str]
 Mark = tuple[str, int]
 Subject = tuple[str, str]  # ("user", its id) or ("item", its id)
@@ -77,8 +79,13 @@ class FolderTarget(Target):
 
 class KafkaTarget(Target):
     def __init__(self, log: "KafkaLog", settings: Settings) -> None:
+        from freshrec.streams.kafka_admin import NO_TOPIC_ID
+
         self._log, self._settings = log, settings
-        self.records = local_records(log.create_topics().identity)  # a topic that is made again has none
+        kafka, topic = settings.kafka, log.create_topics()
+        has_id = topic.identity != NO_TOPIC_ID  # with an id, a topic that is made again has no records
+        self.records = local_records(topic.identity if has_id else f"kafka://{kafka.servers}/{kafka.topic}")
+        self._is_new = not has_id and not any(log.offsets({kafka.topic: topic}, latest=True).values())
 
     def send(self, events: list[object], place: Place, mark: Mark | None) -> Receipt:
         intake = _check(events, place, self._settings)
@@ -91,6 +98,9 @@ class KafkaTarget(Target):
 
         with ScaledHome(self._settings) as home:
             return home.visible_items()
+
+    def has_forgotten(self, subjects: Sequence[Subject]) -> bool:
+        return self._is_new
 
 
 def local_records(target: str) -> Path:
@@ -119,7 +129,7 @@ def open_target(to: str, settings: Settings, key: str | None = None, snapshot: b
         address = urlsplit(to)
         named = {"servers": address.netloc or settings.kafka.servers, "topic": address.path[1:] or settings.kafka.topic}
         kafka = make_settings({"kafka": msgspec.structs.asdict(settings.kafka) | named}).kafka
-        with closing(KafkaLog(kafka)) as log:
+        with closing(KafkaLog(kafka, KAFKA_TIMEOUT_MS)) as log:
             yield KafkaTarget(log, msgspec.structs.replace(settings, kafka=kafka))
     else:
         raise InputError(f"--to {to}: must be a folder, http://HOST:PORT or kafka://HOST:PORT")

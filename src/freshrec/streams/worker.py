@@ -8,33 +8,41 @@ from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 
-import uvloop
-
 from freshrec.core.errors import StateError, Unavailable
 from freshrec.core.ports import Conflict, Position
 from freshrec.core.settings import Settings
+from freshrec.streams import event_loop
+from freshrec.streams.catalogue_topic import CatalogueTopic
+from freshrec.streams.deployment import DEPLOYMENT, replace_deployment_id, worker_group
 from freshrec.streams.faust_app import run_app
 from freshrec.streams.faust_batches import make_batch_app
 from freshrec.streams.home import Health
-from freshrec.streams.kafka_log import KafkaLog, Partition
+from freshrec.streams.kafka_admin import Partition
+from freshrec.streams.kafka_connection import AccessDenied
+from freshrec.streams.kafka_log import KafkaLog
 from freshrec.streams.neural import Neural
+from freshrec.streams.offsets import Fetched
 from freshrec.streams.records import RecordReader
 from freshrec.streams.redis_store import RedisStore
 from freshrec.streams.replica import FOLD_BYTES, Drift
-from freshrec.streams.shard_writer import Fetched, ShardWriter
-from freshrec.streams.topics import accept_gap, measure_lag, offset_cursor, register_topics
+from freshrec.streams.shard_writer import ShardWriter
+from freshrec.streams.topics import measure_lag, offset_cursor, register_topics
 
 RETRY_SECONDS = 0.5
 FULL = 0.9  # of Redis's `maxmemory`
 MAX_INBOX = 500  # messages that may wait for a shard before the others stop reading Kafka
 READY_SECONDS = 5  # a worker is caught up when it has everything that Kafka held this long ago
+SEND_TIMEOUT_MS = 60_000  # long enough to wait out a producer quota, which is cheaper than a reload
 log = logging.getLogger(__name__)
 
 
 class Worker:
     def __init__(self, settings: Settings, stop: threading.Event) -> None:
         self.settings, self._stop = settings, stop
-        self.store, self._log = RedisStore(settings.redis), KafkaLog(settings.kafka)
+        self.store, self._log = RedisStore(settings.redis), KafkaLog(settings.kafka, SEND_TIMEOUT_MS)
+        self._catalogue = CatalogueTopic(self._log)
+        self._patience = 3 * settings.kafka.session_timeout_ms / 1000
+        self._deployment = ""  # that the latest models belong to
         self._topics = RecordReader(settings).topics
         self._lock = threading.RLock()
         self._shards: ShardWriter | None = None
@@ -43,10 +51,11 @@ class Worker:
         self._fatal: Exception | None = None
         self._problem: str | None = None
         self._pause: str | None = None
+        self._denied: str | None = None
         self._lag: int | None = None
         self._stored: dict[Partition, int] = {}
         self._retry_at = self._chores_at = self._caught_up_at = 0.0
-        self._moved_at = time.monotonic()
+        self._moved_at = self._group_trailed_at = time.monotonic()
 
     def run(self) -> None:
         """Until `stop` is set. Raises `StateError` for what only an operator can mend, and waits out the rest."""
@@ -57,34 +66,30 @@ class Worker:
             stack.enter_context(self._background)
             threading.Thread(target=self._watch, name="watch", daemon=True).start()
             while not self._should_end():
-                if self._loaded():
+                if self._loaded() and not self._denied:
+                    deployment = self._deployment
                     self._moved_at, self._assigned = time.monotonic(), None
-                    crash = uvloop.run(self._consume())
-                    if isinstance(crash, StateError):
-                        raise crash
-                    if not self._should_end():
+                    crash = event_loop.run(self._consume(deployment))
+                    if not self._should_leave(deployment):
                         log.warning("the consumer restarts", extra={"cause": repr(crash) if crash else "it stalled"})
                 self._stop.wait(RETRY_SECONDS)
             if self._fatal:
                 raise self._fatal
 
-    def accept_gap(self) -> dict[Partition, int]:
-        with closing(self._log), closing(self.store):
-            return accept_gap(self.store, self._log, self._topics)
-
     def health(self) -> Health:
-        problem = self._problem or self._pause
+        problem = self._denied or self._problem or self._pause or next(iter(self._paused_topics().values()), None)
         caught_up = time.monotonic() - self._caught_up_at < READY_SECONDS
         return Health(ready=self._shards is not None and problem is None and caught_up, problem=problem, lag=self._lag)
 
-    def offsets(self, assigned: Collection[Partition]) -> Mapping[Partition, int]:
+    def offsets(self, assigned: Collection[Partition], interrupted: Collection[Partition]) -> Mapping[Partition, int]:
         with self._recovering():
             if shards := self._loaded():
                 if assigned != self._assigned:
                     shards.assign(assigned)
-                    self._assigned = assigned
+                    self._assigned, self._moved_at = assigned, time.monotonic()
                     log.info("assigned", extra={"shards": shards.shards})
-                return {} if self._pause else shards.offsets
+                shards.offsets.verify_again(interrupted)
+                return {} if self._pause else shards.positions()
         return {}
 
     def take(self, fetched: Mapping[Partition, Fetched]) -> None:
@@ -102,11 +107,19 @@ class Worker:
                     self._shards.is_alone = bool(self._stored) and self._stored.keys() <= set(self._assigned)
                     self._do_chores(self._shards)
 
-    async def _consume(self) -> BaseException | None:
-        role = f"workers.{self.settings.redis.prefix}"  # a second state, such as a rebuild, reads the topics for itself
-        app = make_batch_app(role, self.settings.kafka, self._topics, self, self.tend)
-        patience = 3 * self.settings.kafka.session_timeout_ms / 1000
-        return await run_app(app, lambda: self._should_end() or time.monotonic() > self._moved_at + patience)
+    async def _consume(self, deployment: str) -> BaseException | None:
+        app = make_batch_app(
+            worker_group(self.settings, deployment), self.settings.kafka, self._topics, self, self.tend
+        )
+        return await run_app(
+            app, lambda: self._should_leave(deployment) or time.monotonic() > self._moved_at + self._patience
+        )
+
+    def _should_leave(self, deployment: str) -> bool:
+        return self._should_end() or self._deployment != deployment or self._denied is not None
+
+    def _paused_topics(self) -> Mapping[str, str]:
+        return shards.paused.causes if (shards := self._shards) else {}
 
     def _should_end(self) -> bool:
         return self._stop.is_set() or self._fatal is not None
@@ -115,9 +128,12 @@ class Worker:
         if self._shards is None and time.monotonic() > self._retry_at and not self._should_end():
             with self._recovering():
                 self.store.size()
-                count = register_topics(self.settings, self.store, self._log)
+                register_topics(self.settings, self.store, self._log)
                 measure_lag(self.store.cursors(), self._log, self._topics)
-                shards = ShardWriter(self.settings, self.store, self._log, count)
+                shards = ShardWriter(self.settings, self.store, self._log, self._catalogue)
+                if self._deployment not in ("", shards.deployment):
+                    log.warning("the store was emptied, replaced or copied, so this worker changes its consumer group")
+                self._deployment = shards.deployment
                 self._neural.attach(shards.writer.replica.models)
                 self._shards, self._assigned, self._problem = shards, None, None
                 gc.collect()  # the old models hold cycles
@@ -141,6 +157,8 @@ class Worker:
             self._shards, self._fatal = None, error
 
     def _do_chores(self, shards: ShardWriter) -> None:
+        if self.store.cursors().get(DEPLOYMENT) != shards.deployment:
+            raise Drift
         used, limit = self.store.size()
         backlog = max(self.store.inbox_lengths(range(self._log.shards or 0)), default=0)
         pause = "Redis is nearly full" if limit and used > FULL * limit else None
@@ -155,7 +173,6 @@ class Worker:
             self._background.submit(self._fold, *replica.take_snapshot())
 
     def _fold(self, position: Position, snapshot: bytes) -> None:
-        self._stop.wait(1)  # so that followers have read the entries that go
         try:
             self.store.fold(position, snapshot)
         except Unavailable as error:
@@ -166,6 +183,7 @@ class Worker:
         earlier: dict[Partition, int] = {}
         while not self._should_end():
             try:
+                reported = self._group_offsets()  # before the cursors, which are then never behind these
                 cursors = self.store.cursors()
                 lags = measure_lag(cursors, self._log, self._topics)
                 stored = {each: int(cursors.get(offset_cursor(each), 0)) for each in lags}
@@ -173,16 +191,38 @@ class Worker:
                 self._lag = sum(lags.get(each, 0) for each in own)
                 if not self._lag or (earlier and all(stored.get(each, 0) >= earlier.get(each, 0) for each in own)):
                     self._caught_up_at = time.monotonic()
+                paused = self._paused_topics()
                 if (
-                    not self._lag
+                    not any(lags.get(each) for each in own if each[0] not in paused)
                     or self._pause
                     or self._shards is None
                     or (self._assigned is None and stored != self._stored)
                 ):
                     self._moved_at = time.monotonic()
                 earlier, self._stored = {each: stored[each] + lag for each, lag in lags.items()}, stored
-            except Unavailable:
+                self._leave_shared_group(any(at > stored.get(each, at) for each, at in reported.items()))
+                self._denied = None
+            except Unavailable as error:
+                if isinstance(error, AccessDenied) and str(error) != self._denied:
+                    log.error("%s", error)
+                    self._denied = str(error)
+                self._group_trailed_at = time.monotonic()
                 self._lag, self._moved_at = None, time.monotonic()
             except StateError as error:
                 self._fatal = error
             self._stop.wait(1)
+
+    def _group_offsets(self) -> dict[Partition, int]:
+        """Raises `AccessDenied` if the consumer lacks an ACL."""
+        if not self._deployment:
+            return {}
+        self._log.check_access("Read", self._topics)
+        return self._log.group_offsets(worker_group(self.settings, self._deployment))
+
+    def _leave_shared_group(self, is_ahead: bool) -> None:
+        """A group that stays ahead of the store has workers of another: one was copied from the other, id and all."""
+        if not is_ahead or self._pause or self._assigned is None or self._shards is None:
+            self._group_trailed_at = time.monotonic()
+        elif time.monotonic() > self._group_trailed_at + self._patience:
+            replace_deployment_id(self.store, self._deployment)
+            self._group_trailed_at = time.monotonic()

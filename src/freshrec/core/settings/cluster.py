@@ -6,10 +6,14 @@ import msgspec
 
 from freshrec.core.settings.section import Count, Section
 
+Topic = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
+
 
 class KafkaSettings(Section):
     servers: str | None = None
-    topic: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9._-]{1,200}$")] = "freshrec.events"
+    topic: Topic = "freshrec.events"
+    request_topic: Topic | None = None
+    reply_topic: Topic | None = None
     partitions: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 8
     replicas: Count | None = None
     session_timeout_ms: Count = 10_000
@@ -21,8 +25,20 @@ class KafkaSettings(Section):
     username: str | None = None
     password: str | None = None
 
+    def __post_init__(self) -> None:
+        if self.key_file and not self.certificate_file:
+            raise ValueError("key_file needs certificate_file")
+
+    @property
+    def requests(self) -> str:
+        return self.request_topic or self.sibling_topic("requests")
+
+    @property
+    def replies(self) -> str:
+        return self.reply_topic or self.sibling_topic("replies")
+
     def sibling_topic(self, name: str) -> str:
-        """`freshrec.dead`, `freshrec.requests` or `freshrec.replies`, beside `freshrec.events`."""
+        """A name such as `freshrec.dead`, beside `freshrec.events`."""
         return f"{self.topic.removesuffix('.events')}.{name}"
 
 

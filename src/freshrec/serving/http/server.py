@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-import sys
 import threading
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
@@ -17,11 +16,7 @@ from freshrec.core.errors import InputError
 from freshrec.core.settings import Settings
 from freshrec.serving.http.app import make_app
 from freshrec.serving.http.service import Service
-
-if sys.platform == "win32":
-    from asyncio import new_event_loop
-else:
-    from uvloop import new_event_loop
+from freshrec.streams.event_loop import new_event_loop
 
 DRAIN_SECONDS = 5.0
 _BACKLOG = 2048
