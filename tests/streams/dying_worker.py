@@ -9,6 +9,7 @@ import signal
 import sys
 
 from freshrec.cli import main
+from freshrec.engine.users import Users
 from freshrec.streams import shard_writer, worker
 from freshrec.streams.faust_batches import _BatchConsumer
 from freshrec.streams.kafka_log import KafkaLog
@@ -55,10 +56,24 @@ def stall_once():
     _BatchConsumer._fetch = stalling
 
 
+def fail_on(user):
+    """The engine raises on this user's `user` events."""
+    edit_notes = Users.edit_notes
+
+    def failing(self, name):
+        if name == user:
+            raise ZeroDivisionError
+        return edit_notes(self, name)
+
+    Users.edit_notes = failing
+
+
 if __name__ == "__main__":
     worker.FOLD_BYTES = 1
     if sys.argv[1:] == ["stall"]:
         stall_once()
+    elif sys.argv[1:] == ["failing"]:
+        fail_on("unlucky")
     elif sys.argv[1:] == ["small commits"]:
         shard_writer.COMMIT_BYTES, shard_writer.MAX_RECORD_BYTES = 50_000, 100_000
     elif sys.argv[1:] in ([step] for step in STEPS):

@@ -8,12 +8,16 @@ import redis
 from kafka import TopicPartition
 
 from freshrec.core.errors import StateError
+from freshrec.core.events import Event
+from freshrec.core.ports import Commit
 from freshrec.core.settings.sources import SourceSettings
 from freshrec.streams.catalogue_topic import CatalogueTopic
-from freshrec.streams.gaps import accept_gap
+from freshrec.streams.gaps import accept_gap, begin_rebuild
+from freshrec.streams.replica import Replica
 from freshrec.streams.topics import register_topics
+from freshrec.streams.writer import Writer
 from tests.streams.test_worker_faults import admin_of
-from tools.cluster import Cluster, eventually, freeze, known_stream, resume
+from tools.cluster import T0, Cluster, eventually, freeze, known_stream, resume
 from tools.services import Kafka
 
 
@@ -103,6 +107,40 @@ def test_only_the_first_store_may_begin_in_the_middle_of_a_source(running):
     flush(running)
     with pytest.raises(StateError, match=f"{topic}/0 would be read from offset 5"):
         register_topics(running.settings, running.store, running.log)
+
+
+def test_the_catalogue_survives_a_rebuild_after_retention(running):
+    """The item "old" is in the store before any worker has written the catalogue topic, as after an upgrade."""
+
+    def catalogue():
+        models = Replica(running.settings, running.store).models
+        return {name: models.item_events(name) for name in models.catalogue.names if name}
+
+    writer = Writer(running.settings, running.store)
+    writer.step([Event("item", item="old", time=T0, fields={"title": "Old"})])
+    writer.write(writer.fill(Commit()))
+    worker = running.start()
+    for events in (
+        [{"type": "item", "item": name, "time": T0, "fields": {"title": name, "price": 1}} for name in "ab"],
+        [{"type": "item", "item": "a", "time": T0 + 1, "fields": {"price": 2}}],
+        [{"type": "delete_item", "item": "b", "time": T0 + 2}],
+        [{"type": "item", "item": "wide", "time": T0, "fields": {f"f{n}": "x" * 250_000}} for n in range(18)],
+    ):
+        running.send(events)
+        running.drain()
+    worker.kill()
+    worker.wait()
+    before = catalogue()
+    assert before.keys() == {"old", "a", "b", "wide"} and all(before.values())
+    assert running.log.cleanup_policy(CatalogueTopic(running.log).name) == "compact"
+    with pytest.raises(StateError, match="holds state"):
+        begin_rebuild(running.settings, partial=True)
+    expire(running)
+    flush(running)
+    with pytest.raises(StateError, match="--partial"):
+        begin_rebuild(running.settings, partial=False)
+    assert running.start("rebuild", "--partial").wait(90) == 0
+    assert catalogue() == before
 
 
 def test_a_catalogue_topic_that_is_not_compacted_is_refused(running):

@@ -8,6 +8,7 @@ import pytest
 from kafka import KafkaAdminClient, TopicPartition
 
 from tests.streams.dying_worker import STEPS
+from tests.streams.test_scaled import values
 from tools.cluster import Feed, eventually, freeze, known_stream, resume
 
 DYING = "tests.streams.dying_worker"
@@ -107,6 +108,15 @@ def test_a_topic_that_was_made_anew_stops_the_worker(running):
     running.log.create_topics()
     assert worker.wait(90) == 1
     assert "freshrec worker --accept-gap" in running.output(worker)
+
+
+def test_an_event_on_which_the_engine_raises_is_rejected_alone(running):
+    worker, events = running.start("failing", module=DYING), known_stream(100)
+    running.send([*events[:50], {"type": "user", "user": "unlucky", "fields": {"age": 1}}, *events[50:]])
+    running.assert_exact(events)
+    [dead], [kept] = values(running, "dead"), running.store.rejections()
+    assert "unlucky" in dead["excerpt"] and dead["reason"] == kept.reason
+    assert worker.poll() is None
 
 
 def test_a_stalled_consumer_is_restarted(running):

@@ -5,13 +5,17 @@ deployment has its own keys, or one that lags, such as a rebuild, would overwrit
 Applying the records of all deployments, in any order, gives the newest state.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+import msgspec
 
 from freshrec.core.errors import StateError
 from freshrec.core.events import Event
 from freshrec.core.intake import decode_events
+from freshrec.online_models.shared import SharedModels
 from freshrec.streams.batching import batches_by_size
-from freshrec.streams.kafka_log import KafkaLog
+from freshrec.streams.kafka_connection import MAX_MESSAGE_BYTES
+from freshrec.streams.kafka_log import KafkaLog, pack_events
 from freshrec.streams.kafka_producer import Message
 
 
@@ -40,8 +44,27 @@ class CatalogueTopic:
         """Writes a record with no events, which tells a later store that it is not the first."""
         self._log.producer.send(self.name, [Message(0, b"", deployment.encode())])
 
+    def write(self, deployment: str, models: SharedModels, items: Iterable[str]) -> None:
+        messages = (
+            Message(0, value, f"{deployment}/{part}/{item}".encode())
+            for item in items
+            for part, value in enumerate(_pack(models.item_events(item)))
+        )
+        self._log.producer.send(self.name, messages)
+
     def read(self, batch_bytes: int) -> Iterator[list[Event]]:
         fetches = self._log.records([self.name])
         values = (record.value for fetch in fetches for found in fetch.values() for record in found if record.value)
         for batch in batches_by_size(values, len, batch_bytes):
             yield decode_events(b"".join(batch))
+
+
+def _pack(events: list[Event]) -> Iterator[bytes]:
+    """Fields that were set at one time can add up to more than a message holds. Those go one by one."""
+    for value in pack_events(events):
+        if len(value) < MAX_MESSAGE_BYTES // 2:
+            yield value
+            continue
+        for event in decode_events(value):
+            singles = [msgspec.structs.replace(event, fields=dict([pair])) for pair in (event.fields or {}).items()]
+            yield from pack_events(singles or [event])

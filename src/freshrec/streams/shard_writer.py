@@ -20,9 +20,9 @@ from itertools import repeat, zip_longest
 from typing import Any
 
 from freshrec.core.clock import wall_time
-from freshrec.core.events import Event
+from freshrec.core.events import ITEM_TYPES, Event
 from freshrec.core.intake import EXCERPT_CHARACTERS, Rejection, decode_events, encode_events
-from freshrec.core.keys import shards_of
+from freshrec.core.keys import shard_of_key, shards_of
 from freshrec.core.ports import INBOX_PAGE, Commit, Store
 from freshrec.core.settings import Settings
 from freshrec.online_models.changes import Arrival
@@ -34,6 +34,7 @@ from freshrec.streams.kafka_log import KafkaLog
 from freshrec.streams.offsets import Fetched, Offsets
 from freshrec.streams.paused_sources import PausedSources
 from freshrec.streams.records import RecordReader, SourceUnavailable, interleave
+from freshrec.streams.replica import Drift
 from freshrec.streams.topics import offset_cursor, register_topics
 from freshrec.streams.writer import Writer
 
@@ -65,7 +66,7 @@ class ShardWriter:
         self.offsets = Offsets(self._log, stored, partitions)
         self.paused.keep({topic for topic, _ in partitions})
         self.writer.replica.catch_up()
-        self.writer.engine.users.forget()
+        self.writer.forget()
         self._has_mail, self.is_alone = True, False
         self._seed_catalogue({n for n in self.shards if stored.get(f"catalogue:{n}") != self._catalogue_stamp})
 
@@ -116,19 +117,29 @@ class ShardWriter:
         self._step(interleave(runs), Commit(cursors=self.offsets.advance(part), rejections=rejections))
 
     def _seed_catalogue(self, shards: set[int]) -> None:
+        """Writes all items of the shards that the catalogue topic does not have yet, as after an upgrade."""
+        models, items = self.writer.replica.models, []
         if shards:
             self._catalogue.announce(self.deployment)
+            names = list(filter(None, models.catalogue.names))
+            items = [name for name, n in zip(names, shards_of(names, self._shard_count), strict=True) if n in shards]
+        self._catalogue.write(self.deployment, models, [*items, *self._catalogue.uncommitted])
+        self._catalogue.uncommitted = set()
+        if shards:
             stamps = {f"catalogue:{shard}": self._catalogue_stamp for shard in shards}
             self._store.commit(Commit(expected=self._cursors, cursors=stamps))
 
     def _step(self, events: list[Event], commit: Commit) -> None:
         away: defaultdict[int, list[Event]] = defaultdict(list)
-        self.writer.step(self._keep_own(events, away))
+        self.writer.step(own := self._keep_own(events, away))
         engine = self.writer.engine
         self._keep_own(engine.handovers, away)
         engine.handovers = []
 
+        commit.rejections = commit.rejections + self.writer.take_rejections()
         self._log.send_dead(commit.rejections)
+        self._catalogue.uncommitted = {event.owner for event in own if event.type in ITEM_TYPES}
+        self._catalogue.write(self.deployment, self.writer.replica.models, self._catalogue.uncommitted)
 
         commit.forwarded = {shard: encode_events(theirs) for shard, theirs in away.items()}
         commit.expected = self._cursors
@@ -136,6 +147,8 @@ class ShardWriter:
         self.writer.write(self.writer.fill(commit))
         self._cursors, self._catalogue.uncommitted = self._cursors | commit.cursors, set()
         engine.users.shrink()
+        if self.writer.replica.is_stale:
+            raise Drift
 
     def _keep_own(self, events: list[Event], away: defaultdict[int, list[Event]]) -> list[Event]:
         if len(self.shards) == self._shard_count:
@@ -146,8 +159,8 @@ class ShardWriter:
             (own if shard in mine else away[shard]).append(event)
         return own
 
-    def _owns(self, user: str) -> bool:
-        return shards_of([user], self._shard_count)[0] in self.shards
+    def _owns(self, key: int) -> bool:
+        return shard_of_key(key, self._shard_count) in self.shards
 
 
 def split_fetch(fetched: Mapping[Partition, Fetched], limit: int) -> Iterator[dict[Partition, Fetched]]:
