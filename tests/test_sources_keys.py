@@ -1,12 +1,15 @@
 """The keys and tombstones of a source topic."""
 
 import struct
+from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
 from freshrec import Recommender
+from freshrec.cli import main
 from freshrec.core.errors import InputError
 from tests.registry_support import T0, read, reader_of
 
@@ -152,3 +155,11 @@ def test_a_deleted_product_is_not_served_until_it_is_described_again():
     assert [entry.item for entry in recommender.recommend("u").items] == ["b"]
     recommender.ingest(events[3:])
     assert sorted(entry.item for entry in recommender.recommend("u").items) == ["a", "b"]
+
+
+def test_saved_messages_carry_their_keys_into_a_dry_run_that_needs_no_registry():
+    source = 'topic = "t"\ntype = "item"\nmap.item = "_key.sku"\nregistry = "http://127.0.0.1:8081"'
+    Path("freshrec.toml").write_text(f"[sources.shop]\n{source}")
+    Path("saved.jsonl").write_text('{"_key": {"sku": "a17"}}')
+    result = CliRunner().invoke(main, ["replay", "saved.jsonl", "--source", "shop", "--dry-run"])
+    assert result.exit_code == 0 and '"item":"a17"' in result.output.replace(" ", "")
