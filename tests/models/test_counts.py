@@ -37,24 +37,29 @@ def learned(clicks, batch_size, **settings):
 
 
 def first_clicks(clicks):
-    """Each click on an item new to its user, with that user's clicks before it."""
+    """Each click on an item new to its user, with the items and times of that user's clicks before it."""
     histories = defaultdict(list)
     for user, name, time in clicks:
-        if name not in histories[user]:
+        if name not in dict(histories[user]):
             yield name, time, list(histories[user])
-        histories[user].append(name)
+        histories[user].append((name, time))
 
 
 def batch_counts(clicks, damped=False, half_life=math.inf):
-    """A pair counts once for a user: 1/sqrt(distance) in either order, and 1/distance as "what follows"."""
+    """A pair counts once for a user: 1/sqrt(distance) in either order, and 1/distance as "what follows".
+
+    It is as old as its earlier click, and no larger than that item's own count.
+    """
     mass, together, follows = Counter(), Counter(), Counter()
-    for name, time, history in first_clicks(clicks):
-        decay = 2 ** ((time - clicks[-1][2]) / half_life)
-        weight = decay / math.log2(2 + len(history)) if damped else decay
-        mass[name] += weight
+    for name, time, visits in first_clicks(clicks):
+        history = [earlier for earlier, _ in visits]
+        weight = 1 / math.log2(2 + len(history)) if damped else 1
+        mass[name] += weight * 2 ** ((time - clicks[-1][2]) / half_life)
         for distance, earlier in enumerate(dict.fromkeys(reversed(history)), 1):
-            together[earlier, name] += weight / math.sqrt(distance)
-            together[name, earlier] += weight / math.sqrt(distance)
+            decay = 2 ** ((max(at for other, at in visits if other == earlier) - clicks[-1][2]) / half_life)
+            together[earlier, name] += weight * decay / math.sqrt(distance)
+            together[name, earlier] += weight * decay / math.sqrt(distance)
+            mass[earlier] = max(mass[earlier], weight * decay / math.sqrt(distance))
             follows[earlier, name] += decay / distance
     return mass, together, follows
 

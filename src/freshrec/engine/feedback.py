@@ -7,7 +7,7 @@ import numpy as np
 
 from freshrec.core.events import Event
 from freshrec.core.keys import key_of, keys_of
-from freshrec.engine.public import trust_of
+from freshrec.engine.public import judge
 from freshrec.engine.users import Users
 from freshrec.online_models import history
 from freshrec.online_models.changes import FEEDBACK_ROW, PRECEDING, Feedback
@@ -111,7 +111,7 @@ class FeedbackRun:
                     own = (incoming["person"] == person).nonzero()[0]
                     incoming["known"][own] = np.isin(entries["id"][own], np.frombuffer(late_ids, np.uint64))
         if any(event.public_arrival is not None for event in events):
-            incoming["trust"] = trust_of(events, self._users)
+            incoming["trust"], incoming["doubted_until"] = zip(*judge(events, self._users), strict=True)
         return incoming
 
     def _cohorts(self, events: list[Event], people: list[int], incoming: np.ndarray) -> np.ndarray:

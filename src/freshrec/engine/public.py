@@ -7,30 +7,38 @@ import numpy as np
 from freshrec.core.clock import SKEW
 from freshrec.core.events import Event
 from freshrec.core.times import HOUR, MINUTE
-from freshrec.engine.users import Users
+from freshrec.engine.users import Notes, Users
+from freshrec.online_models.field_times import NEVER
 from freshrec.online_models.history import ENTRY
 from freshrec.online_models.trust import BACKDATED, NEW_USER, PUBLIC, TRUSTED
 
 MOST_DELAY = HOUR  # between an event's time and its arrival
 PROBATION = 30 * MINUTE  # how long a user id is new
+_NO_NOTES = Notes()
 
 
-def trust_of(events: list[Event], users: Users) -> list[int]:
-    """The trust of each feedback event, given the users' state before the first."""
+def judge(events: list[Event], users: Users) -> list[tuple[int, float]]:
+    """For each feedback event its trust, and the time up to which its user's history may be made up."""
     earliest: dict[str, float] = {}  # the time of each user's first feedback
-    levels = []
+    judged = []
     for event in events:
-        user, time, arrival = event.owner, event.time or 0.0, event.public_arrival
+        user = event.owner
         if user not in earliest:
             history = users.histories[user]
             earliest[user] = np.frombuffer(history, ENTRY, 1)["time"].item() if history else math.inf
-        if arrival is None:
-            levels.append(TRUSTED)
-        else:
-            is_new = earliest[user] > arrival - PROBATION
-            if is_new and time < arrival - SKEW:  # an early date must not make the id look older than it is
-                users.edit_notes(user).new_until = arrival + PROBATION
-            is_new = is_new or (user in users.notes and arrival < users.notes[user].new_until)
-            levels.append(BACKDATED if time < arrival - MOST_DELAY else NEW_USER if is_new else PUBLIC)
+        arrival, time = event.public_arrival, event.time or 0.0
+        judged.append((TRUSTED, NEVER) if arrival is None else _judge(users, user, time, arrival, earliest[user]))
         earliest[user] = min(earliest[user], time)
-    return levels
+    return judged
+
+
+def _judge(users: Users, user: str, time: float, arrival: float, earliest: float) -> tuple[int, float]:
+    is_new = earliest > arrival - PROBATION
+    if is_new and time < arrival - SKEW:  # an early date must not make the id look older than it is
+        users.edit_notes(user).new_until = arrival + PROBATION
+    if time < arrival - MOST_DELAY:
+        notes = users.edit_notes(user)
+        notes.backdated_until = max(notes.backdated_until, time)
+        return BACKDATED, time
+    notes = users.notes.get(user, _NO_NOTES)
+    return NEW_USER if is_new or arrival < notes.new_until else PUBLIC, notes.backdated_until

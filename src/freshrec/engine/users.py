@@ -53,7 +53,8 @@ class Notes(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     targets: list[Link] = []  # whom this id was merged into, in time order
     sources: list[Link] = []  # which ids were merged into it
     late_ids: bytes = b""  # of late feedback; see `history.leaves_early`
-    new_until: float = NEVER  # see `engine.public`
+    new_until: float = NEVER  # for these two, see `engine.public`
+    backdated_until: float = NEVER
 
     def absorb(self, other: "Notes") -> None:
         """Adds all that a merged id brings, but for its fields."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from freshrec.online_models.cohorts import phase_cohort, phase_of
 from freshrec.online_models.kernels import kernel
-from freshrec.online_models.trust import MOST_WEIGHT
+from freshrec.online_models.trust import MOST_WEIGHT, TRUSTED
 
 ENTRY = np.dtype([("item", "u8"), ("time", "f8"), ("id", "u8"), ("mark", "u2"), ("kind", "u2")])
 NO_ID = 0
@@ -23,6 +23,7 @@ INCOMING = np.dtype(
         ("cohorts_end", "i4"),  # and where they end among those of the batch
         ("model_time", "f8"),  # its time, unless the clock doubts it
         ("trust", "u1"),
+        ("doubted_until", "f8"),  # unless it is trusted, it pairs with no entry up to this time
         ("known", "?"),  # its id is of a late event that came before, and may have left the history
         ("taken", "?"),  # set by `record`, as is the next: it is no duplicate
         ("newer", "i4"),  # how many entries of the history were dated after it when it arrived
@@ -160,7 +161,10 @@ def record(histories: Histories, incoming: np.ndarray, context: np.ndarray, rule
         row["history"], row["joined"] = min(place, 0xFFFF), False
         row["preceding"] = row["siblings"] = row["cohorts"] = 0
         if row["weight"] > 0:
-            row["preceding"] = _nearest_liked(history[:place], entry, rules, out.preceding[preceding:])
+            doubted = 0
+            while new["trust"] != TRUSTED and doubted < place and history[doubted]["time"] <= new["doubted_until"]:
+                doubted += 1
+            row["preceding"] = _nearest_liked(history[doubted:place], entry, rules, out.preceding[preceding:])
             row["siblings"] = min(new["siblings"], row["preceding"])
             if new["newer"]:
                 following = out.preceding[preceding + row["preceding"] :]

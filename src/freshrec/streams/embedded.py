@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 import msgspec
 from msgspec.structs import replace
 
-from freshrec.core.clock import ClockName, EventClock, stamp, wall_time
+from freshrec.core.clock import SKEW, ClockName, EventClock, stamp, wall_time
 from freshrec.core.errors import InputError, StateError, Unavailable
 from freshrec.core.events import ERASED, Event
 from freshrec.core.intake import Intake, Receipt, sizes_of
@@ -151,14 +151,14 @@ class EmbeddedHome:
 
     def _admit(self, delivery: _Delivery) -> list[Event]:
         """Keeps the rejections, and returns the events that belong in the log."""
-        events, now = delivery.intake.events, wall_time()
+        events, now, engine = delivery.intake.events, wall_time(), self._writer.engine
         if rejections := delivery.intake.rejections(delivery.source, now):
             self.store.commit(Commit(rejections=rejections))
             with self.lock:
                 self._writer.count_rejections(rejections)
         if not self._follows_events:
             stamp(events, now)
-        engine = self._writer.engine
+            engine.traffic.horizon = now + SKEW
         if (
             engine.models.deleted_users
         ):  # the log must not name a user who is gone, so this deletes what the merge would

@@ -1,0 +1,82 @@
+"""One interface to a site that is embedded, or scaled out on real Kafka and Redis, so that a case runs on both."""
+
+import threading
+from contextlib import ExitStack, closing, contextmanager
+
+import msgspec
+import pytest
+
+from freshrec.core.config import make_settings
+from freshrec.core.intake import check_events
+from freshrec.core.methods import QueryMethods
+from freshrec.core.queries import check_query
+from freshrec.serving.answers import Answers
+from freshrec.serving.http.service import Service
+from freshrec.streams.embedded import EmbeddedHome
+from freshrec.streams.scaled import ScaledHome
+from freshrec.streams.worker import Worker
+from tools.cluster import Cluster, eventually
+
+
+class Site(QueryMethods):
+    """Events are taken as over HTTP, and queries reflect them on return."""
+
+    def __init__(self, home, service, settle=lambda: None):
+        self.home, self._service, self._settle, self._answers = home, service, settle, Answers(home)
+        self.item, self.user = self._answers.item, self._answers.user
+        service.open(self._answers)
+
+    def ingest(self, *batches, is_admin=True):
+        """Each batch has arrived before the next is sent."""
+        for events in batches:
+            assert check_events(events, self.home.settings.weights).rejected == []
+            receipt = self._service._ingest(msgspec.json.encode(events), is_admin)
+            self._settle()
+        return receipt
+
+    def ingest_public(self, *batches):
+        return self.ingest(*batches, is_admin=False)
+
+    def history(self, user):
+        return [entry["item"] for entry in (self.user(user) or {"history": []})["history"]]
+
+    def _ask(self, kind, options):
+        return self._answers.answer(check_query(kind, options))
+
+
+@contextmanager
+def _worker(settings):
+    stop = threading.Event()
+    thread = threading.Thread(target=Worker(settings, stop).run, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+@pytest.fixture(params=["embedded", "scaled"])
+def open_site(request, tmp_path):
+    """Gives a function from settings to a site."""
+    cluster = request.getfixturevalue("cluster") if request.param == "scaled" else None
+
+    def opened(**tree):
+        settings = make_settings(tree)
+        service = stack.enter_context(closing(Service(settings)))
+        if cluster is None:
+            return Site(stack.enter_context(EmbeddedHome(settings, tmp_path / "data")), service)
+        settings.kafka, settings.redis = cluster.kafka, cluster.redis
+        running = stack.enter_context(Cluster(settings, tmp_path))
+        stack.enter_context(_worker(settings))
+        running.drain()
+        home = stack.enter_context(ScaledHome(settings))
+
+        def settle():
+            running.drain()
+            eventually(lambda: home._replica and home._replica.position == running.store.head())
+
+        return Site(home, service, settle)
+
+    with ExitStack() as stack:
+        yield opened
