@@ -12,8 +12,9 @@ from freshrec.engine.scoring import Scorer
 from freshrec.online_models.heat import Heat
 from freshrec.online_models.words import Words
 from freshrec.streams import embedded, lock_sharing
-from tests.sites import open_site  # noqa: F401
 from tests.support import T0, click, impression, item, tallies, taught
+
+pytest_plugins = ["tests.sites"]
 
 POISON = {"poison": "yes"}
 

@@ -12,8 +12,9 @@ from freshrec.core.intake import decode_events
 from freshrec.core.times import DAY, HOUR
 from freshrec.streams.export import export_events
 from freshrec.streams.rebuild import rebuild
-from tests.sites import open_site  # noqa: F401
 from tests.support import T0, click, ids, impression, item, taught
+
+pytest_plugins = ["tests.sites"]
 
 YEAR = 365 * DAY
 

@@ -117,6 +117,15 @@ def test_experiments_that_share_a_scenario_stay_apart_and_each_gets_the_purchase
     assert found == {key: (count, count, count * (key[0] == "cart"), count) for key, count in users.items()}
 
 
+def test_a_results_request_tells_which_of_two_experiments_chose_its_variant():
+    recommender = taught([item("x")], **config(SHARING))
+    for user in USERS[:20]:
+        for name in SHARING:
+            result = recommender.recommend(user, scenario=name)
+            recommender.ingest(impression(user, ["x"], variant=result.variant, request=result.request))
+    assert figures(recommender, "impressions") == Counter(each[1:] for each in assigned(SHARING, USERS[:20]))
+
+
 def test_with_only_a_shared_variant_the_users_assignment_tells_or_it_is_not_compared():
     users = {
         (variant_of("home", SHARING["home"], user), variant_of("cart", SHARING["cart"], user)): user for user in USERS

@@ -6,8 +6,9 @@ import time
 import pytest
 
 from freshrec.core.times import DAY, HOUR, MINUTE
-from tests.sites import open_site  # noqa: F401
 from tests.support import click, ids, impression, item, taught
+
+pytest_plugins = ["tests.sites"]
 
 CATALOGUE = [item(f"i{n}", category=n % 7) for n in range(200)]
 

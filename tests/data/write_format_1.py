@@ -69,6 +69,7 @@ with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(sys.argv[1], "w",
                 store.fold(*writer.replica.take_snapshot())
         read = {b"hash": client.hgetall, b"list": lambda key: client.lrange(key, 0, -1), b"stream": client.xrange}
         keys = [
-            (key.removeprefix(b"freshrec:"), client.type(key), read[client.type(key)](key)) for key in client.keys()
+            (key.removeprefix(b"freshrec:"), client.type(key), read[client.type(key)](key))
+            for key in client.scan_iter()
         ]
         archive.writestr("redis.msgpack", msgspec.msgpack.encode(keys))

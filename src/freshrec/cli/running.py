@@ -49,7 +49,8 @@ class JsonLines(logging.Formatter):
 
 def secrets_of(settings: Settings) -> list[str]:
     in_url = [unquote(password) for _, password in _URL_PASSWORD.findall(settings.redis.url or "")]
-    return [secret for secret in (*settings.server.keys, settings.kafka.password, *in_url) if secret]
+    registries = [source.registry_secret for source in settings.sources.values()]
+    return [secret for secret in (*settings.server.keys, settings.kafka.password, *in_url, *registries) if secret]
 
 
 def start_logging(settings: Settings | None = None, level: int = logging.INFO) -> None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from freshrec.core.assignment import request_suffix
 from freshrec.core.errors import InputError, Unavailable, unknown
 from freshrec.core.events import check_id, checked
 from freshrec.core.queries import Query, Result
@@ -64,7 +65,8 @@ class Answers:
             self.build_word_index()
         if self.observer:
             self.observer(query, page)
-        return Result(page.request, page.entries, page.personal, variant, degraded)
+        request = page.request + request_suffix(query.scenario) if variant and query.scenario else page.request
+        return Result(request, page.entries, page.personal, variant, degraded)
 
     def needs_word_index(self, query: Query) -> bool:
         """Whether the query must first wait for `build_word_index`."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from freshrec.core.clock import stamp
 from freshrec.core.errors import Unavailable
 from freshrec.core.events import Event
 from freshrec.core.intake import Rejection, check_events, read_json
@@ -56,7 +57,7 @@ class RecordReader:
             accepted = np.delete(arrivals, [index for index, _ in intake.rejected])
             for event, arrival in zip(intake.events, accepted.tolist(), strict=True):
                 if event.time is None or event.time > arrival:
-                    event.time = arrival
+                    stamp([event], arrival)
             runs.append(intake.events)
         return runs, rejections
 
