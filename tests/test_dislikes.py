@@ -34,10 +34,11 @@ def scramble(recommender, seed):
     [
         [("0-0", "dislike")],
         [("0-0", "click"), ("0-0", "dislike")],
+        [("0-0", "dislike"), ("0-0", "view")],
         [("0-0", "dislike"), *[(f"other {n}", "view") for n in range(300)]],
         [*[(f"other {n}", "dislike") for n in range(300)], ("0-0", "dislike")],
     ],
-    ids=["alone", "after a click", "long ago", "among many"],
+    ids=["alone", "after a click", "before a view", "long ago", "among many"],
 )
 def test_with_any_weights_the_neighbours_fall_and_no_other_score_moves(history, ranker, seed):
     events = crowd()

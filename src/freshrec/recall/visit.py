@@ -68,10 +68,13 @@ def make_visit(models: SharedModels, person: Person, now: float, context: Fields
 
 
 def _standing_dislikes(items: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The places in a history of the dislikes that are the last word on their items, newest first."""
-    places = weights.nonzero()[0][::-1]
-    places = places[np.sort(np.unique(items[places], return_index=True)[1])]
-    return places[weights[places] < 0]
+    """The places in a history of each item's last dislike, unless later feedback weighs as much. Newest first."""
+    numbers, dislikes = np.unique(items, return_inverse=True)[1], np.flatnonzero(weights < 0)
+    last = np.full(len(items), len(items))
+    last[numbers[dislikes]] = 0
+    np.maximum.at(last, numbers[dislikes], dislikes)
+    balances = np.bincount(numbers, weights * (np.arange(len(items)) >= last[numbers]))
+    return np.sort(last[np.flatnonzero(balances < 0)])[::-1]
 
 
 @kernel
