@@ -1,9 +1,11 @@
 """What a user's dislikes take from the log-odds of other items.
 
 The penalty is not learned, and no learned stage sees a dislike, so no weights can make a dislike raise its neighbours.
-An item's nearest neighbours, by any measure that `similar` uses, all get the whole penalty. So they keep their order,
-and pass no other item.
+An item's nearest neighbours, by ItemCF alone and as `similar` gives them, all get the whole penalty. So they keep
+their order, and pass no other item.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,55 +20,78 @@ from freshrec.recall.served import ServedTowers
 PENALTY = 2.0  # in log-odds, for each unit of a dislike's weight
 OWN_PENALTY = 8.0  # for the disliked item itself, where a query lets it in
 SOFT_LIMIT = 20.0  # past about this, a sum of penalties grows as its logarithm, so that scores stay above zero
-NEIGHBOURS = 20  # that get the whole penalty, or a tenth of a small catalogue
-SHARPNESS = 4  # the power by which it falls off beyond them
+# So many get the whole penalty, by ItemCF alone and as `similar` gives them, but at most a tenth of the catalogue.
+NEIGHBOURS, SIMILAR = 20, 8
+SHARPNESS = 10  # the power by which it falls off beyond them
+SAME_TAGS = 0.1  # the least share of the penalty for an item that has the disliked item's tags
+TAGS, TOWERS, SUPPLIED = 0.1, 0.05, 0.5  # about what each adds, in `similar`, to the likeness of a neighbour
 NEAR_BEST = 0.6  # of the sample's best likeness: where an item has few neighbours, strangers do not make up the number
+
+
+class Row(NamedTuple):
+    """The items that came together with one, by falling likeness."""
+
+    items: np.ndarray
+    similarity: np.ndarray  # ItemCF's
+    likeness: np.ndarray  # that plus the item's share of the row, as in `similar`
 
 
 def dislike_penalties(models: SharedModels, dislikes: np.ndarray, slots: np.ndarray) -> np.ndarray:
     """For each slot, zero or more. `dislikes` is a visit's."""
     if not len(dislikes) or not len(slots):
         return np.zeros(len(slots))
-    sources, items = np.array(dislikes["slot"]), len(models.catalogue) - 1
-    neighbours, sample = min(NEIGHBOURS, 1 + items // 10), background(len(models.catalogue))
-    closeness = _co_occurrence(models, sources, slots, neighbours)
-    rank = max(len(sample) * neighbours // items, min(neighbours, 2))  # of the last neighbour, within the sample
-    for values in _content_measures(models, sources, np.concatenate([slots, sample])):
-        values[:, len(slots) :][sources[:, None] == sample] = np.nan
-        np.fmax(closeness, _against_sample(values[:, : len(slots)], values[:, len(slots) :], rank), out=closeness)
-    total = PENALTY * dislikes["weight"] @ closeness.clip(0, 1) ** SHARPNESS + OWN_PENALTY * np.isin(slots, sources)
+    sources, most = np.array(dislikes["slot"]), 1 + (len(models.catalogue) - 1) // 10
+    rows = [_row(models, source) for source in sources.tolist()]
+    targets = np.unique(np.concatenate([slots, *(row.items[:NEIGHBOURS] for row in rows)]))
+    content = _content(models, sources, targets, min(SIMILAR, most))
+    weights = np.array([TAGS, TOWERS, SUPPLIED])[:, None, None] * ~np.isnan(content)
+    content = np.nan_to_num(content)
+    shares = SAME_TAGS * content[0]
+    for place, row in enumerate(rows):
+        columns = targets.searchsorted(row.items).clip(max=len(targets) - 1)
+        asked, own_weights = targets[columns] == row.items, weights[:, place]
+        likeness = (own_weights * content[:, place]).sum(axis=0)
+        likeness[columns[asked]] += row.likeness[asked]
+        last = _last_of_best(likeness[columns[:NEIGHBOURS]], min(SIMILAR, most))
+        closeness = likeness / np.maximum(own_weights.max(axis=0), last)
+        by_itemcf = row.similarity[asked] / _last_of_best(row.similarity, min(NEIGHBOURS, most))
+        closeness[columns[asked]] = np.maximum(closeness[columns[asked]], by_itemcf)
+        shares[place] = np.maximum(shares[place], closeness.clip(max=1) ** SHARPNESS)
+    total = (PENALTY * dislikes["weight"] @ shares)[targets.searchsorted(slots)] + OWN_PENALTY * np.isin(slots, sources)
     return SOFT_LIMIT * np.log1p(total / SOFT_LIMIT)
 
 
-def _co_occurrence(models: SharedModels, sources: np.ndarray, targets: np.ndarray, neighbours: int) -> np.ndarray:
-    """[source, target]: ItemCF's likeness over that of the source's last neighbour, alone and as `similar` adds it."""
-    distinct, places = np.unique(targets, return_inverse=True)
-    closeness = np.zeros((len(sources), len(distinct)))
-    for row, source in enumerate(sources.tolist()):
-        cells = models.pairs.row(source)
-        cells = cells[(cells["item"] != NOBODY) & (cells["together"] > 0)]
-        if count := min(neighbours, len(cells)):
-            similarity = similarities(models, sources[row : row + 1], cells["item"])[0]
-            measures = np.stack([similarity, similarity + cells["together"] / cells["together"].sum()])
-            relative = (measures / (np.sort(measures)[:, -count, None] + 1e-30)).max(axis=0)
-            columns = distinct.searchsorted(cells["item"]).clip(max=len(distinct) - 1)
-            asked = distinct[columns] == cells["item"]
-            closeness[row, columns[asked]] = relative[asked]
-    return closeness[:, places]
+def _row(models: SharedModels, source: int) -> Row:
+    cells = models.pairs.row(source)
+    cells = cells[(cells["item"] != NOBODY) & (cells["together"] > 0)]
+    similarity = similarities(models, np.array([source]), cells["item"])[0]
+    likeness = similarity + cells["together"] / cells["together"].sum()
+    order = np.argsort(-likeness, kind="stable")
+    return Row(cells["item"][order], similarity[order], likeness[order])
 
 
-def _content_measures(models: SharedModels, sources: np.ndarray, targets: np.ndarray) -> list[np.ndarray]:
-    """Each by [source, target], with NaN where it cannot tell."""
-    fields, measures = models.fields, []
+def _last_of_best(values: np.ndarray, count: int) -> float:
+    """Above zero, so that it can divide."""
+    return max(np.sort(values)[-count:][0] if len(values) else 0.0, 1e-30)
+
+
+def _content(models: SharedModels, sources: np.ndarray, slots: np.ndarray, neighbours: int) -> np.ndarray:
+    """[measure, source, slot], by tags, towers and supplied vectors: 1 for a neighbour, NaN where it cannot tell."""
+    fields, size = models.fields, len(models.catalogue)
+    targets = np.concatenate([slots, sample := background(size)])
+    values = np.full((3, len(sources), len(targets)), np.nan)
     if fields.tags:
-        measures.append(np.zeros((len(sources), len(targets))))
-        rarities = np.zeros(len(fields.tags), np.float32)
-        _share_tags(fields.cells.arrays, fields.tag_sizes, len(models.catalogue), rarities, sources, targets, *measures)
+        values[0], rarities = 0, np.zeros(len(fields.tags), np.float32)
+        _share_tags(fields.cells.arrays, fields.tag_sizes, size, rarities, sources, targets, values[0])
+        values[0, ~values[0].any(axis=1)] = np.nan
     if served := models.attachments.get(ServedTowers.name):
         keys = models.catalogue.slots.arrays.key
-        first, second = (_directions(served.space.vectors_of(keys[slots])) for slots in (sources, targets))
-        measures += [first @ second.T, served.supplied.cosines(sources, targets)]
-    return measures
+        first, second = (_directions(served.space.vectors_of(keys[each])) for each in (sources, targets))
+        values[1], values[2] = first @ second.T, served.supplied.cosines(sources, targets)
+    own, sampled = values[..., : len(slots)], values[..., len(slots) :]
+    sampled[:, sources[:, None] == sample] = np.nan
+    rank = max(len(sample) * neighbours // (size - 1), min(neighbours, 2))  # of the last neighbour, within the sample
+    return np.stack([_against_sample(*measure, rank) for measure in zip(own, sampled, strict=True)]).clip(0, 1)
 
 
 def _directions(vectors: np.ndarray) -> np.ndarray:
