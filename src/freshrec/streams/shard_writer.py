@@ -118,16 +118,18 @@ class ShardWriter:
 
     def _seed_catalogue(self, shards: set[int]) -> None:
         """Writes all items of the shards that the catalogue topic does not have yet, as after an upgrade."""
-        models, items = self.writer.replica.models, []
-        if shards:
-            self._catalogue.announce(self.deployment)
-            names = list(filter(None, models.catalogue.names))
-            items = [name for name, n in zip(names, shards_of(names, self._shard_count), strict=True) if n in shards]
-        self._catalogue.write(self.deployment, models, [*items, *self._catalogue.uncommitted])
+        models = self.writer.replica.models
+        self._catalogue.write(self.deployment, models, self._catalogue.uncommitted)
         self._catalogue.uncommitted = set()
-        if shards:
-            stamps = {f"catalogue:{shard}": self._catalogue_stamp for shard in shards}
-            self._store.commit(Commit(expected=self._cursors, cursors=stamps))
+        if not shards:
+            return
+        self._step([], Commit())  # stamps the shards first, so that no other worker changes their items unseen
+        self._catalogue.announce(self.deployment)
+        names = list(filter(None, models.catalogue.names))
+        items = [name for name, n in zip(names, shards_of(names, self._shard_count), strict=True) if n in shards]
+        self._catalogue.write(self.deployment, models, items)
+        stamps = {f"catalogue:{shard}": self._catalogue_stamp for shard in shards}
+        self._store.commit(Commit(expected=self._cursors, cursors=stamps))
 
     def _step(self, events: list[Event], commit: Commit) -> None:
         away: defaultdict[int, list[Event]] = defaultdict(list)
