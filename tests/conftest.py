@@ -14,6 +14,8 @@ from freshrec.core.config import PREFIX, make_settings
 from freshrec.core.settings import Settings
 from tools.services import Kafka, Missing, Redis, Server
 
+pytest_plugins = ["tests.sites"]
+
 REQUIRE_SERVICES = bool(os.environ.get("FRESHREC_REQUIRE_SERVICES"))
 
 hypothesis.settings.register_profile(

@@ -14,8 +14,6 @@ from freshrec.online_models.words import Words
 from freshrec.streams import embedded, lock_sharing
 from tests.support import T0, click, impression, item, tallies, taught
 
-pytest_plugins = ["tests.sites"]
-
 POISON = {"poison": "yes"}
 
 

@@ -14,8 +14,6 @@ from freshrec.streams.export import export_events
 from freshrec.streams.rebuild import rebuild
 from tests.support import T0, click, ids, impression, item, taught
 
-pytest_plugins = ["tests.sites"]
-
 YEAR = 365 * DAY
 
 

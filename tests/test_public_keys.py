@@ -8,8 +8,6 @@ import pytest
 from freshrec.core.times import DAY, HOUR, MINUTE
 from tests.support import click, ids, impression, item, taught
 
-pytest_plugins = ["tests.sites"]
-
 CATALOGUE = [item(f"i{n}", category=n % 7) for n in range(200)]
 
 

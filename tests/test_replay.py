@@ -25,7 +25,7 @@ from freshrec.streams.embedded import EmbeddedHome
 from freshrec.streams.replay import Options, Replay
 from freshrec.streams.sources import Input, Log
 from freshrec.streams.sources.span import Span
-from freshrec.streams.targets import Target
+from freshrec.streams.target_protocol import Target
 
 START = 1_600_000_000
 HEADER = "user,item,time\n"

@@ -7,7 +7,6 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 from freshrec.core.errors import StateError
-from freshrec.core.events import Event
 from freshrec.core.intake import Rejection
 
 FORMAT = 2  # of everything that a store, a log or a backup holds
@@ -101,14 +100,5 @@ class Store(Protocol):
 
     def size(self) -> tuple[int, int | None]:
         """The bytes in use, and the most that there may be."""
-
-    def close(self) -> None: ...
-
-
-class EventLog(Protocol):
-    """One owner's events keep their order."""
-
-    def append(self, events: list[Event]) -> None:
-        """Returns once the events are durable, or raises `Unavailable`."""
 
     def close(self) -> None: ...

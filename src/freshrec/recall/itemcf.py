@@ -11,7 +11,7 @@ from freshrec.online_models.decayed_rows import Decay, cell_of, share_scales
 from freshrec.online_models.kernels import kernel, prefetch
 from freshrec.online_models.shared import SharedModels
 from freshrec.recall.channel import Channel, Signal
-from freshrec.recall.tally import SPARE, Candidates, Tally, TallyArrays, touch
+from freshrec.recall.tally import SPARE, Tally, TallyArrays, touch
 from freshrec.recall.visit import Visit
 
 PRIOR_PAIRS = 1.0  # added to a row's total, so that one stray pair is not a certainty
@@ -20,9 +20,7 @@ ENOUGH = 200  # items with evidence
 NEGLIGIBLE = 1e-3  # of the chance of the next click: an item that gets less from a source is not taken up
 _OLDEST = 30.0  # half-lives
 FAINT_SHARE = 0.01  # a history item half agrees with an item that has this share of its row
-_LAST_FAST, _LAST_SLOW, _NEXT_FAST, _NEXT_SLOW, _WITH_LAST, _TOGETHER, _NEAR_SIMILAR, _SIMILAR, _AGREEMENT, _AVOID = (
-    range(10)
-)
+_LAST_FAST, _LAST_SLOW, _NEXT_FAST, _NEXT_SLOW, _WITH_LAST, _TOGETHER, _NEAR_SIMILAR, _SIMILAR, _AGREEMENT = range(9)
 
 
 class PairView(NamedTuple):
@@ -47,17 +45,11 @@ class ItemCF(Channel):
             Signal("similar to recent", share=0.03),
             Signal("similar", share=0.02, likeness=1),
             Signal("agreement", lift=3),
-            Signal("similar to a dislike", lift=-8),
         ]
 
     def gather(self, visit: Visit, tally: Tally) -> None:
         if len(visit.liked):
             _gather(_view(self.models), visit.liked, visit.ordered, tally.arrays, self.column)
-
-    def score(self, visit: Visit, candidates: Candidates) -> None:
-        if len(visit.disliked):
-            likeness = similarities(self.models, visit.disliked["slot"], candidates.slots)
-            candidates.signals[:, self.column + _AVOID] = likeness.max(axis=0).clip(max=1)
 
 
 def similarities(models: SharedModels, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:

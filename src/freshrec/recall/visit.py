@@ -44,11 +44,6 @@ class Visit:
     text: str | None = None  # what was searched for
     ordered: bool = True  # false when `liked` is a set, such as a cart
 
-    @property
-    def disliked(self) -> np.ndarray:
-        """The dislikes that a channel may turn into a signal: none, as a model could learn any sign for it."""
-        return self.dislikes[:0]
-
 
 def make_visit(models: SharedModels, person: Person, now: float, context: Fields) -> Visit:
     history, size, dislikes = person.history, len(person.history), _NO_DISLIKES

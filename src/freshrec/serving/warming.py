@@ -12,6 +12,7 @@ from freshrec.core.settings.section import Seconds
 from freshrec.core.times import HOUR
 from freshrec.engine.budget import WARM_UP
 from freshrec.serving.answers import Answers
+from freshrec.serving.compile_progress import compile_progress
 from freshrec.streams.embedded import EmbeddedHome
 
 _SUBJECTS: dict[str, dict[str, Any]] = {
@@ -21,6 +22,7 @@ _SUBJECTS: dict[str, dict[str, Any]] = {
 }
 
 
+@compile_progress()
 def warm_up(settings: Settings) -> None:
     """Takes each kind of event and answers each kind of query, in a home that is then thrown away."""
     items = [str(number) for number in range(12)]

@@ -9,7 +9,7 @@ import msgspec
 from freshrec.core.errors import InputError, Unavailable
 from freshrec.core.http import Line, send_in_batches, with_retries
 from freshrec.core.intake import Receipt, Rejected, Unreadable
-from freshrec.streams.targets import Mark, Place, Subject, Target, local_records
+from freshrec.streams.target_protocol import Mark, Place, Subject, Target, local_records
 
 BODY_BYTES = 8 << 20
 WAITS = (0.2, 0.5, 1, 2, 4, 8)  # seconds between tries, where the server does not say

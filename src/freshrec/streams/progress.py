@@ -24,7 +24,7 @@ from freshrec.core.keys import key_of
 from freshrec.streams.sources import Batch
 from freshrec.streams.sources.files import File
 from freshrec.streams.sources.mapping import window
-from freshrec.streams.targets import Subject, Target
+from freshrec.streams.target_protocol import Subject, Target
 
 FORMAT = 1
 _WITNESSES = 10

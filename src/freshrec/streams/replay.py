@@ -15,7 +15,7 @@ from freshrec.core.settings import Settings
 from freshrec.streams.pacing import Pace
 from freshrec.streams.progress import Progress
 from freshrec.streams.sources import Batch, Log
-from freshrec.streams.targets import Target
+from freshrec.streams.target_protocol import Target
 
 _MOST_REASONS = 20
 _VALUE = re.compile(r"""'[^']*'|"[^"]*"|\d+""")
@@ -167,6 +167,7 @@ class Snapshot:
         for event in batch.item_events():
             with suppress(InputError):  # The check of the event reports it.
                 self._items.add(check_id(event.get("item")))
+            event["time"] = None  # It says how things stand now, so it must override what an earlier one hid.
             if isinstance(event.setdefault("fields", {}), dict):
                 event["fields"].setdefault("hidden", False)
 

@@ -1,12 +1,11 @@
 """Where a replay sends its events: a data folder, an HTTP server or a Kafka cluster."""
 
-import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import msgspec
@@ -14,37 +13,15 @@ import msgspec
 from freshrec.core.config import make_settings
 from freshrec.core.errors import InputError
 from freshrec.core.intake import Intake, Receipt, Rejection, check_events
-from freshrec.core.keys import key_of
 from freshrec.core.settings import Settings
 from freshrec.streams.folder import REPLAYS
+from freshrec.streams.target_protocol import Mark, Place, Subject, Target, local_records
 
 if TYPE_CHECKING:
     from freshrec.streams.embedded import EmbeddedHome
     from freshrec.streams.kafka_log import KafkaLog
 
 KAFKA_TIMEOUT_MS = 300_000  # under a producer quota, a replay waits
-
-Place = Callable[[int], str]
-Mark = tuple[str, int]
-Subject = tuple[str, str]  # ("user", its id) or ("item", its id)
-
-
-class Target(Protocol):
-    records: Path  # the folder that says what was sent here
-    batch_events: int = 20_000
-
-    def send(self, events: list[object], place: Place, mark: Mark | None) -> Receipt:
-        """The events are durable on return."""
-
-    def visible_items(self) -> list[str]: ...
-
-    def reached(self, name: str) -> int | None:
-        """The latest mark of this name that was stored with its events; None if the target stores no marks."""
-        return None
-
-    def has_forgotten(self, subjects: Sequence[Subject]) -> bool:
-        """Whether all of these, which it was once sent, are unknown to it."""
-        return False
 
 
 @dataclass
@@ -101,11 +78,6 @@ class KafkaTarget(Target):
 
     def has_forgotten(self, subjects: Sequence[Subject]) -> bool:
         return self._is_new
-
-
-def local_records(target: str) -> Path:
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
-    return state / "freshrec" / "replays" / f"{key_of(target):016x}"
 
 
 @contextmanager
