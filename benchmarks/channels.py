@@ -15,11 +15,11 @@ import numpy as np
 from benchmarks.common import report, report_latency, timed, with_events
 from freshrec import Recommender
 from freshrec.core.intake import Intake, check_events
-from freshrec.engine.training import Training
 from freshrec.evaluation.cases import Cases
 from freshrec.evaluation.next_item import ALL, NextItem
-from freshrec.recall.channels import channel_names
-from freshrec.recall.item_tree import ItemTree, arrange
+from freshrec.recall.retriever import channel_names
+from freshrec.recall.tdm.item_tree import ItemTree, arrange
+from freshrec.training.loop import TrainingLoop
 
 N, TOP, USERS = 20, 50, 200
 CATALOGUES = (1000, 10_000, 100_000, 1_000_000)
@@ -30,7 +30,7 @@ def accuracy(recommender, events, queries):
     weights, next_item, done = recommender.settings.weights, NextItem({"all": recommender}, N, None), 0
     events = check_events(events, weights).events
     for basket in Cases(events, weights, queries, warm_up=0.5).baskets:
-        recommender.home.ingest(Intake(events[done : basket.position]), "benchmark")
+        recommender.runtime.ingest(Intake(events[done : basket.position]), "benchmark")
         next_item.score(basket)
         done = basket.position
     table = next_item.tables()[ALL]
@@ -43,10 +43,10 @@ def accuracy(recommender, events, queries):
 @contextmanager
 def training_speed():
     """A round's time includes building its version. The first is left out: it imports torch."""
-    examples, seconds, run = Counter(), Counter(), Training.run
+    examples, seconds, run = Counter(), Counter(), TrainingLoop.run
 
     def timed_run(training, *arguments):
-        name, credit, started = training.pupil.name, training.credit, time.perf_counter()
+        name, credit, started = training.trainer.name, training.credit, time.perf_counter()
         version = run(training, *arguments)
         if examples[name]:
             seconds[name] += time.perf_counter() - started
@@ -55,7 +55,7 @@ def training_speed():
             examples[name] = 1
         return version
 
-    with patch.object(Training, "run", timed_run):
+    with patch.object(TrainingLoop, "run", timed_run):
         yield
     for name, spent in seconds.items():
         report(f"training, {name}", examples[name] / spent, "examples/s")
@@ -70,7 +70,7 @@ def latency(recommender, users):
 
 
 def beam(recommender, users):
-    scorer, kept, scored = recommender.home.scorer, [], []
+    scorer, kept, scored = recommender.runtime.scorer, [], []
     slots, width = np.arange(1, len(scorer.models.catalogue)), recommender.settings.tree.beam
     for user in users:
         recommender.recall(user, 1, channels=["tree"])

@@ -19,8 +19,8 @@ import numpy as np
 from freshrec.cli.source_options import with_sources
 from freshrec.core.config import load_settings
 from freshrec.core.intake import check_events
+from freshrec.importing.sources import Log
 from freshrec.simulator import Simulator, World
-from freshrec.streams.sources import Log
 from tools.cluster import Cluster, eventually
 from tools.services import Kafka, Redis, free_port
 

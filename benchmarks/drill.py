@@ -15,7 +15,7 @@ import click
 
 from benchmarks.common import report
 from freshrec.core.config import load_settings
-from freshrec.streams.scaled import ScaledHome
+from freshrec.streams.runtime.scaled import ScaledRuntime
 from tools.cluster import Cluster, Feed, eventually, expected_counts, freeze, resume, stored_counts
 from tools.sentinel import ReplicatedRedis, client_of
 from tools.services import Kafka
@@ -97,7 +97,7 @@ def main(faults, events, seed):
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         kafka, servers = stack.enter_context(Kafka(folder / "kafka")), stack.enter_context(ReplicatedRedis(folder))
         settings.kafka.servers, settings.redis.url = kafka.address, servers.url
-        cluster, home = stack.enter_context(Cluster(settings, folder)), stack.enter_context(ScaledHome(settings))
+        cluster, runtime = stack.enter_context(Cluster(settings, folder)), stack.enter_context(ScaledRuntime(settings))
         drill, done = Drill(kafka, servers, cluster, seed), Counter()
         cluster.wait_for_shares(*drill.workers)
         drill.restart_redis()
@@ -113,7 +113,7 @@ def main(faults, events, seed):
                 done[fault.__name__] += 1
                 print(f"{number}: {fault.__name__} at {len(feed.sent):,} events", flush=True)
         cluster.drain(600)
-        eventually(lambda: home.scorer.models.feedback_count >= len(feed.sent))
+        eventually(lambda: runtime.scorer.models.feedback_count >= len(feed.sent))
         for name, count in done.most_common():
             report(name.replace("_", " "), count, "times")
         pairs = list(zip(expected_counts(feed.sent), stored_counts(cluster.settings), strict=True))
@@ -121,7 +121,7 @@ def main(faults, events, seed):
             sum((want - got).total() for want, got in pairs),
             sum((got - want).total() for want, got in pairs),
         )
-        drift = home.scorer.models.feedback_count - len(feed.sent)
+        drift = runtime.scorer.models.feedback_count - len(feed.sent)
     print(
         f"{len(feed.sent):,} events: {lost} lost, {doubled} counted twice; the server that followed is off by {drift}"
     )

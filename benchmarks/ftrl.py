@@ -14,8 +14,8 @@ from vowpalwabbit import Workspace
 
 from benchmarks.common import report, timed
 from freshrec.core.settings.models import FTRLSettings
-from freshrec.online_models.ftrl import FEATURE, FTRL, Examples
-from freshrec.online_models.kernels import mix
+from freshrec.online_models.linear.ftrl import FEATURE, FTRL, Examples
+from freshrec.online_models.structures.kernels import mix
 
 FIELDS, BITS, BATCH = 30, 20, 2000
 

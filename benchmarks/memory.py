@@ -12,7 +12,7 @@ import redis as redis_client
 from benchmarks.common import Served, report, resident_megabytes, services
 from freshrec.core.config import load_settings
 from freshrec.simulator import Simulator, World
-from freshrec.streams.replica import Replica
+from freshrec.streams.stores.replica import Replica
 from tools.cluster import eventually
 
 
@@ -52,7 +52,7 @@ def main(users, items, clicks, lists):
         report(f"Redis, the rows of each of {cluster.store.count('recent'):,} users", rows / users, "bytes")
         report("Redis, snapshot and stream", (sizes.get("snapshot", 0) + sizes["stream"]) / 1e6, "MB")
         models = Replica(cluster.settings, cluster.store).models
-        visitors = sum(array.nbytes for array in models.visitors.dump(len(models.catalogue)).values())
+        visitors = sum(array.nbytes for array in models.recent_users.dump(len(models.catalogue)).values())
         report("snapshot, UserCF's visitors (bounded)", visitors / 1e6, "MB")
         report(
             "snapshot, the rest, for each item", (len(models.dump()) - visitors) / (len(models.catalogue) - 1), "bytes"

@@ -17,7 +17,7 @@ from kafka import KafkaProducer
 from benchmarks.common import Served, chunks, report, report_latency, services, timed, with_events
 from freshrec import Recommender
 from freshrec.core.keys import shards_of
-from freshrec.streams.topics import offset_cursor
+from freshrec.streams.kafka.topics import offset_cursor
 from tools.cluster import eventually
 
 STOCK_MESSAGES = 80_000

@@ -19,10 +19,10 @@ import numpy as np
 
 from benchmarks.common import with_events
 from freshrec import Recommender
-from freshrec.engine.training import Training
 from freshrec.evaluation.metrics import top_n_metrics
-from freshrec.online_models.quality import roc_auc
+from freshrec.online_models.linear.quality import roc_auc
 from freshrec.simulator import Simulator, World
+from freshrec.training.loop import TrainingLoop
 
 RANKERS = [
     "ftrl",
@@ -65,7 +65,7 @@ def accuracy(recommender, events, cases):
     start, rows = 0, []
     for place, (items, hits) in cases.items():
         recommender.ingest(events[start:place])
-        start, event, deep = place, events[place], recommender.home.scorer.deep
+        start, event, deep = place, events[place], recommender.runtime.scorer.deep
         result = recommender.rank(event["user"], items, at=event.get("time"), context=event.get("context"))
         order = [entry.item for entry in result.items]
         auc = roc_auc(-np.arange(len(order)), np.array([item in hits for item in order]))
@@ -76,7 +76,7 @@ def accuracy(recommender, events, cases):
 def latency(recommender, users):
     """Of `recommend`, in milliseconds, with the deep ranker in service whatever its record."""
     seconds = []
-    with mock.patch("freshrec.online_models.neural.shadow.Shadow.is_ahead", True):
+    with mock.patch("freshrec.ranking.deep.comparison.Shadow.is_ahead", True):
         for user in users:
             started = time.perf_counter()
             recommender.recommend(user)
@@ -85,7 +85,7 @@ def latency(recommender, users):
 
 
 def measure(settings, events, cases):
-    run, speeds = Training.run, []
+    run, speeds = TrainingLoop.run, []
 
     def timed_round(training, *arguments):
         credit, started = training.credit, time.perf_counter()
@@ -93,7 +93,7 @@ def measure(settings, events, cases):
         speeds.append((credit - training.credit) / (time.perf_counter() - started))
         return state
 
-    with mock.patch.object(Training, "run", timed_round), Recommender(clock="events", settings=settings) as engine:
+    with mock.patch.object(TrainingLoop, "run", timed_round), Recommender(clock="events", settings=settings) as engine:
         ndcg, auc, served = accuracy(engine, events, cases)
         median, worst = latency(engine, [events[place]["user"] for place in list(cases)[-REQUESTS:]])
     speed = f"{np.median(trained):,.0f}" if (trained := [each for each in speeds if each]) else "-"

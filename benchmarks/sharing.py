@@ -12,7 +12,7 @@ from benchmarks.common import report, services
 from freshrec.core.config import load_settings
 from freshrec.online_models.changes import Outcomes
 from freshrec.simulator import Simulator, World
-from freshrec.streams.scaled import ScaledHome
+from freshrec.streams.runtime.scaled import ScaledRuntime
 from tools.cluster import eventually
 
 
@@ -25,12 +25,12 @@ def log_loss(cluster, workers, events, start):
         if isinstance(change, Outcomes) and change.model == "ranker":
             outcomes.extend(zip(change.predictions, change.labels, strict=True))
 
-    with ScaledHome(cluster.settings) as home:
-        home.scorer.models.listeners.append(note)
+    with ScaledRuntime(cluster.settings) as runtime:
+        runtime.scorer.models.listeners.append(note)
         for chunk in (*simulator.catalogue(), *simulator.stream(events, impressions=True, chunk=300)):
             cluster.send(chunk)
             cluster.drain()
-        eventually(lambda: home._replica.position == cluster.store.head())
+        eventually(lambda: runtime._replica.position == cluster.store.head())
     predictions, labels = np.array(outcomes[len(outcomes) // 2 :]).T
     return -np.log(np.where(labels, predictions, 1 - predictions)).mean()
 

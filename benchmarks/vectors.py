@@ -11,7 +11,7 @@ import numpy as np
 
 from freshrec import Recommender
 from freshrec.core.settings.neural import EmbeddingSettings
-from freshrec.recall.index import Index
+from freshrec.recall.two_tower.index import Index
 from freshrec.simulator import Simulator, World
 
 QUERIES = 200
@@ -51,7 +51,7 @@ def compare_latencies(items: int) -> None:
     simulator = Simulator(World(items=items, users=USERS))
     settings = {"embedding": {"every": "0s"}}
     with Recommender(settings=settings) as recommender:
-        served = recommender.home.scorer.models.attachments["embedding"]
+        served = recommender.runtime.scorer.models.attachments["embedding"]
         for chunk in simulator.catalogue():
             recommender.ingest(chunk)
         while len(served.space) < items or served.changed:
@@ -59,7 +59,7 @@ def compare_latencies(items: int) -> None:
         p99 = {}
         for phase in ("warming up", "training", "idle"):
             if phase == "idle":
-                recommender.home._neural.close()
+                recommender.runtime._neural.close()
             first, started, seconds = served.number, time.monotonic(), []
             while time.monotonic() < started + 5 or (phase != "idle" and served.number < first + 2):
                 recommender.ingest(next(simulator.stream(200)))

@@ -13,7 +13,7 @@ import httpx
 import msgspec
 
 from freshrec.core.config import make_settings
-from freshrec.streams.records import RecordReader
+from freshrec.streams.kafka.records import RecordReader
 from tools.services import HOST
 
 T0 = 1_700_000_000

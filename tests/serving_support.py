@@ -11,7 +11,7 @@ import httpx
 from freshrec.core.config import make_settings
 from freshrec.serving.answers import Answers
 from freshrec.serving.http.server import Server
-from freshrec.streams.embedded import EmbeddedHome
+from freshrec.streams.runtime.embedded import EmbeddedRuntime
 from tests.support import click, item
 
 KEYS = {f"{scope}_keys": [f"the-{scope}-key"] for scope in ("admin", "read", "feedback", "metrics")}
@@ -32,18 +32,18 @@ def bearer(scope):
 
 @contextmanager
 def served(events=SITE, loaded=True, settings=None, **server_settings):
-    """Gives `http`, `url`, `home` and `service`, in memory on a free port."""
+    """Gives `http`, `url`, `runtime` and `service`, in memory on a free port."""
     tree = {"embedding": {"enabled": False}, "server": {"port": 0, **server_settings}} | (settings or {})
     settings = make_settings(tree)
     with (
-        EmbeddedHome(settings) as home,
+        EmbeddedRuntime(settings) as runtime,
         Server(settings) as server,
         httpx.Client(base_url=server.url, timeout=300) as http,
     ):
         if loaded:
-            server.service.open(Answers(home))
+            server.service.open(Answers(runtime))
             assert http.post("/v1/events", json=events, headers=bearer("admin")).json()["rejected"] == []
-        yield SimpleNamespace(http=http, url=server.url, home=home, service=server.service)
+        yield SimpleNamespace(http=http, url=server.url, runtime=runtime, service=server.service)
 
 
 def freshrec(*arguments):

@@ -12,24 +12,24 @@ from freshrec.core.methods import QueryMethods
 from freshrec.core.queries import check_query
 from freshrec.serving.answers import Answers
 from freshrec.serving.http.service import Service
-from freshrec.streams.embedded import EmbeddedHome
-from freshrec.streams.scaled import ScaledHome
-from freshrec.streams.worker import Worker
+from freshrec.streams.runtime.embedded import EmbeddedRuntime
+from freshrec.streams.runtime.scaled import ScaledRuntime
+from freshrec.streams.runtime.worker import Worker
 from tools.cluster import Cluster, eventually
 
 
 class Site(QueryMethods):
     """Events are taken as over HTTP, and queries reflect them on return."""
 
-    def __init__(self, home, service, settle=lambda: None):
-        self.home, self._service, self._settle, self._answers = home, service, settle, Answers(home)
+    def __init__(self, runtime, service, settle=lambda: None):
+        self.runtime, self._service, self._settle, self._answers = runtime, service, settle, Answers(runtime)
         self.item, self.user = self._answers.item, self._answers.user
         service.open(self._answers)
 
     def ingest(self, *batches, is_admin=True):
         """Each batch has arrived before the next is sent."""
         for events in batches:
-            assert check_events(events, self.home.settings.weights).rejected == []
+            assert check_events(events, self.runtime.settings.weights).rejected == []
             receipt = self._service._ingest(msgspec.json.encode(events), is_admin)
             self._settle()
         return receipt
@@ -65,18 +65,18 @@ def open_site(request, tmp_path):
         settings = make_settings(tree)
         service = stack.enter_context(closing(Service(settings)))
         if cluster is None:
-            return Site(stack.enter_context(EmbeddedHome(settings, tmp_path / "data")), service)
+            return Site(stack.enter_context(EmbeddedRuntime(settings, tmp_path / "data")), service)
         settings.kafka, settings.redis = cluster.kafka, cluster.redis
         running = stack.enter_context(Cluster(settings, tmp_path))
         stack.enter_context(_worker(settings))
         running.drain()
-        home = stack.enter_context(ScaledHome(settings))
+        runtime = stack.enter_context(ScaledRuntime(settings))
 
         def settle():
             running.drain()
-            eventually(lambda: home._replica and home._replica.position == running.store.head())
+            eventually(lambda: runtime._replica and runtime._replica.position == running.store.head())
 
-        return Site(home, service, settle)
+        return Site(runtime, service, settle)
 
     with ExitStack() as stack:
         yield opened

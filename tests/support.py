@@ -21,7 +21,7 @@ def ids(result):
     return [entry.item for entry in result.items]
 
 
-def taught(events, clock="wall", **settings):
+def ingested(events, clock="wall", **settings):
     """An in-memory recommender that has taken `events`. It trains no towers unless `embedding` is given."""
     recommender = Recommender(clock=clock, settings={"embedding": {"enabled": False}} | settings)
     receipt = recommender.ingest(events)
@@ -29,5 +29,5 @@ def taught(events, clock="wall", **settings):
     return recommender
 
 
-def tallies(recommender):
-    return recommender.home.scorer.models.tallies
+def counters(recommender):
+    return recommender.runtime.scorer.models.counters

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from freshrec import Client, FreshrecError, InputError, Unavailable
 from freshrec.core import http
 from tests.serving_support import KEYS, SITE, served
-from tests.support import click, ids, impression, item, tallies, taught
+from tests.support import click, counters, ids, impression, ingested, item
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +51,7 @@ def test_it_answers_as_the_recommender_does(client):
         "fields": ["title"],
         "explain": True,
     }
-    local = taught(SITE)
+    local = ingested(SITE)
     for ask in (
         lambda either: either.recommend("bo", np.int64(3), **options),
         lambda either: either.recall("bo", channels=["itemcf"]),
@@ -69,7 +69,7 @@ def test_it_answers_as_the_recommender_does(client):
 def test_rejections_keep_their_places_across_batches(client):
     events = [click(1, 1), item("a", price=float("nan")), click(2, 1), click(3, 1, type="clik"), "text", click(4, 1)]
     receipt = client.ingest(events)
-    assert receipt == taught([]).ingest(events)
+    assert receipt == ingested([]).ingest(events)
     assert [index for index, _ in receipt.rejected] == [1, 3, 4]
     assert "id" not in events[0]
 
@@ -97,10 +97,10 @@ def test_a_retry_counts_nothing_twice(runs):
     with served([item("a")]) as site, Client(site.url) as client:
         lose_every_first_answer(client)
         receipt = client.ingest(events)
-        undisturbed = taught(events)
+        undisturbed = ingested(events)
         assert receipt.accepted + receipt.duplicates == len(events)
         assert client.item("a")["counts"] == undisturbed.item("a")["counts"]
-        assert site.home.scorer.models.tallies["shown",] == tallies(undisturbed)["shown",]
+        assert site.runtime.scorer.models.counters["shown",] == counters(undisturbed)["shown",]
 
 
 def test_it_waits_as_the_server_asks_and_then_gives_up(pauses):

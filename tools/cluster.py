@@ -21,11 +21,11 @@ from freshrec.core.errors import Unavailable
 from freshrec.core.intake import check_events
 from freshrec.core.keys import key_of
 from freshrec.engine.users import TABLES, unpack
-from freshrec.online_models.history import ENTRY
-from freshrec.streams.kafka_log import KafkaLog
-from freshrec.streams.redis_store import RedisStore
-from freshrec.streams.replica import Replica
-from freshrec.streams.topics import measure_lag
+from freshrec.online_models.users.history import ENTRY
+from freshrec.streams.kafka.log import KafkaLog
+from freshrec.streams.kafka.topics import measure_lag
+from freshrec.streams.stores.redis_store import RedisStore
+from freshrec.streams.stores.replica import Replica
 
 ROOT = Path(__file__).resolve().parents[1]
 T0 = 1_700_000_000
@@ -160,8 +160,8 @@ class Cluster(Processes):
     def drain(self, seconds=90):
         eventually(self.is_drained, seconds, "the workers catching up")
 
-    def tallies(self):
-        return Replica(self.settings, self.store).models.tallies
+    def counters(self):
+        return Replica(self.settings, self.store).models.counters
 
     def assert_exact(self, events):
         self.drain()

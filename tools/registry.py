@@ -23,8 +23,8 @@ ARTIFACT = f"io.apicurio:apicurio-registry-app:{VERSION}:tar.gz:all"
 def apicurio_jar() -> Path:
     """Maven fetches it once."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "freshrec"
-    home = cache / f"apicurio-{VERSION}"
-    if not home.exists():
+    runtime = cache / f"apicurio-{VERSION}"
+    if not runtime.exists():
         maven = find_program("mvn", "Maven, which fetches Apicurio")
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
@@ -34,9 +34,9 @@ def apicurio_jar() -> Path:
                 raise Missing(f"Maven could not fetch Apicurio: {(fetch.stdout + fetch.stderr)[:500]}")
             with tarfile.open(next(Path(scratch).glob("*.tar.gz"))) as archive:
                 archive.extractall(Path(scratch, "files"), filter="data")
-            if not home.exists():
-                Path(scratch, "files").rename(home)
-    return home / f"apicurio-registry-app-{VERSION}-runner.jar"
+            if not runtime.exists():
+                Path(scratch, "files").rename(runtime)
+    return runtime / f"apicurio-registry-app-{VERSION}-runner.jar"
 
 
 class Apicurio(Server):

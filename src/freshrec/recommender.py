@@ -11,7 +11,7 @@ from freshrec.core.methods import Id, QueryMethods
 from freshrec.core.queries import Kind, Result, check_query
 from freshrec.core.settings import Settings
 from freshrec.serving.answers import Answers, check_scenarios
-from freshrec.streams.embedded import EmbeddedHome
+from freshrec.streams.runtime.embedded import EmbeddedRuntime
 
 
 class Recommender(QueryMethods):
@@ -39,8 +39,8 @@ class Recommender(QueryMethods):
             settings = make_settings(settings) if isinstance(settings, Mapping) else load_settings(settings)
         check_scenarios(settings)
         self.settings = settings
-        self.home = EmbeddedHome(settings, data, clock)
-        self._answers = Answers(self.home)
+        self.runtime = EmbeddedRuntime(settings, data, clock)
+        self._answers = Answers(self.runtime)
         self._feedback_types = frozenset(settings.weights)
 
     def __enter__(self) -> Self:
@@ -51,7 +51,7 @@ class Recommender(QueryMethods):
 
     def ingest(self, events: Any) -> Receipt:
         """Takes a dict, dicts, or a Polars, pandas or Arrow table. With a folder, they are durable on return."""
-        return self.home.ingest(check_events(read_rows(events), self._feedback_types), "ingest")
+        return self.runtime.ingest(check_events(read_rows(events), self._feedback_types), "ingest")
 
     def item(self, item: Id) -> dict[str, Any] | None:
         """An item's fields, exact lifetime counts and neighbours. None if it is unknown."""
@@ -62,7 +62,7 @@ class Recommender(QueryMethods):
         return self._answers.user(user)
 
     def close(self) -> None:
-        self.home.close()
+        self.runtime.close()
 
     def _ask(self, kind: Kind, options: dict[str, Any]) -> Result:
         return self._answers.answer(check_query(kind, options))

@@ -7,7 +7,7 @@ import pytest
 from freshrec import InputError, Recommender
 from freshrec.core.config import load_settings, make_settings
 from freshrec.core.intake import Unreadable, read_json
-from tests.support import click, item, taught
+from tests.support import click, ingested, item
 
 
 @pytest.mark.parametrize(
@@ -37,13 +37,13 @@ from tests.support import click, item, taught
     ],
 )
 def test_a_bad_event_is_rejected_alone(event, reason):
-    receipt = taught([]).ingest([click("u", "a"), event, click("u", "b")])
+    receipt = ingested([]).ingest([click("u", "a"), event, click("u", "b")])
     [(index, found)] = receipt.rejected
     assert (receipt.accepted, index) == (2, 1) and found.startswith(reason)
 
 
 def test_a_number_is_the_id_that_it_spells():
-    recommender = taught([click(7, 7.0), click("7", "007")])
+    recommender = ingested([click(7, 7.0), click("7", "007")])
     assert [entry["item"] for entry in recommender.user(7.0)["history"]] == ["7", "007"]
 
 
@@ -80,7 +80,7 @@ def test_json_is_one_event_an_array_or_lines(payload, readable):
 )
 def test_a_bad_query_names_its_option(options, message):
     with pytest.raises(InputError, match=message):
-        taught([]).recommend("u", **options)
+        ingested([]).recommend("u", **options)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_an_infinite_factor_is_refused():
 
 def test_two_pins_on_one_position_are_both_shown_or_refused():
     try:
-        recommender = taught([item("a"), item("b")], scenarios={"home": {"pins": [{"item": "a"}, {"item": "b"}]}})
+        recommender = ingested([item("a"), item("b")], scenarios={"home": {"pins": [{"item": "a"}, {"item": "b"}]}})
     except InputError as error:
         assert "pins" in str(error)
     else:

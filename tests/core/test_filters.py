@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from freshrec import InputError
 from freshrec.core.times import HOUR, format_time
-from tests.support import T0, click, ids, item, taught
+from tests.support import T0, click, ids, ingested, item
 
 COMPARISONS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 NAMES = st.sampled_from(["tags", "price", "shop_id", "title"])
@@ -50,7 +50,7 @@ def holds(test, values):
     st.lists(st.dictionaries(NAMES, TESTS, min_size=1, max_size=2), min_size=1, max_size=5),
 )
 def test_a_filter_selects_what_a_plain_evaluation_does(updates, filters):
-    recommender = taught([item(f"i{n}", **fields) for n, fields in updates] + [click("u", "i0")])
+    recommender = ingested([item(f"i{n}", **fields) for n, fields in updates] + [click("u", "i0")])
     catalogue = {"i0": {}}
     for n, fields in updates:
         catalogue.setdefault(f"i{n}", {}).update(fields)
@@ -71,7 +71,7 @@ def test_a_filter_selects_what_a_plain_evaluation_does(updates, filters):
 @pytest.mark.parametrize("form", [int, format_time, lambda time: int(time * 1000)], ids=["s", "iso", "ms"])
 def test_times_compare_as_times_in_any_form(field, form):
     times = {"old": T0 - 49 * HOUR, "new": T0 - HOUR, "coming": T0 + HOUR}
-    recommender = taught([item(name, T0, **{field: form(time)}) for name, time in times.items()], clock="events")
+    recommender = ingested([item(name, T0, **{field: form(time)}) for name, time in times.items()], clock="events")
 
     def within(at=None, **bounds):
         return sorted(ids(recommender.trending(filter={field: bounds}, at=at)))
@@ -93,13 +93,13 @@ def test_times_compare_as_times_in_any_form(field, form):
 )
 def test_a_bad_filter_names_its_place(wanted, message):
     with pytest.raises(InputError, match=message):
-        taught([]).recommend(filter=wanted)
+        ingested([]).recommend(filter=wanted)
 
 
 def test_large_ids_in_a_field_are_told_apart():
-    recommender = taught([item("ours", shop_id=2**60), item("theirs", shop_id=2**60 + 1)])
+    recommender = ingested([item("ours", shop_id=2**60), item("theirs", shop_id=2**60 + 1)])
     assert ids(recommender.trending(filter={"shop_id": 2**60})) == ["ours"]
 
 
 def test_a_list_can_hold_both_one_and_true():
-    assert ids(taught([item("a", flags=[1, True])]).trending(filter={"flags": True})) == ["a"]
+    assert ids(ingested([item("a", flags=[1, True])]).trending(filter={"flags": True})) == ["a"]

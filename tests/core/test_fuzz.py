@@ -13,7 +13,7 @@ from freshrec.core.intake import read_json
 from freshrec.core.queries import OPTIONS
 from freshrec.core.settings import DEFAULT_WEIGHTS
 from freshrec.core.settings.sources import EVENT_KEYS
-from tests.support import T0, click, item, taught
+from tests.support import T0, click, ingested, item
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -64,7 +64,7 @@ def assert_sound(result):
 @settings(max_examples=200)
 @given(st.lists(EVENTS | JSON | EVENTS, max_size=12), st.sampled_from(["wall", "events"]))
 def test_any_events_are_taken_or_rejected_and_leave_state_that_answers(events, clock):
-    recommender = taught([], clock)
+    recommender = ingested([], clock)
     receipt = recommender.ingest(events)
     assert receipt.accepted + receipt.duplicates + len(receipt.rejected) == len(events)
     for name in "abu":
@@ -77,7 +77,7 @@ def test_any_events_are_taken_or_rejected_and_leave_state_that_answers(events, c
 @pytest.fixture(scope="module")
 def site():
     events = [item(name, T0, tags=["sea", name], price=1) for name in "abcd"]
-    return taught(
+    return ingested(
         events + [click(user, name, T0) for user, name in ("ua", "va", "vb", "vc")], "events", scenarios=RULED
     )
 
@@ -101,7 +101,7 @@ def test_any_query_is_answered_or_refused(site, kind, options, items):
 
 @given(JSON)
 def test_any_value_in_place_of_events_or_an_id_is_refused_cleanly(site, value):
-    for call in (taught([]).ingest, site.item, site.user):
+    for call in (ingested([]).ingest, site.item, site.user):
         try:
             call(value)
         except InputError as error:

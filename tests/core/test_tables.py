@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from tests.support import T0, item, taught
+from tests.support import T0, ingested, item
 
 MOMENT = datetime.fromtimestamp(T0 + 0.25, UTC)
 
@@ -21,7 +21,7 @@ def table(request):
     "time", [MOMENT, MOMENT.replace(tzinfo=None), MOMENT.astimezone(timezone(timedelta(hours=9))), T0 * 1000 + 250]
 )
 def test_a_missing_cell_spoils_only_its_row_and_leaves_ids_and_times_alone(table, time):
-    recommender = taught([], clock="events")
+    recommender = ingested([], clock="events")
     columns = {
         "type": ["click"] * 3,
         "user": [17850, None, 17850],
@@ -35,7 +35,7 @@ def test_a_missing_cell_spoils_only_its_row_and_leaves_ids_and_times_alone(table
 
 
 def test_list_and_struct_columns_are_baskets_and_fields(table):
-    recommender = taught([item("b", price=2)])
+    recommender = ingested([item("b", price=2)])
     fields = [{"price": 1, "tags": ["x"]}, {"tags": ["y"]}]
     recommender.ingest(table({"type": ["item", "item"], "item": ["a", "b"], "fields": fields}))
     recommender.ingest(table({"type": ["purchase"], "user": ["u"], "items": [["a", "b"]]}))
@@ -44,5 +44,5 @@ def test_list_and_struct_columns_are_baskets_and_fields(table):
 
 
 def test_an_empty_table_is_no_error(table):
-    receipt = taught([]).ingest(table({"type": [], "user": []}))
+    receipt = ingested([]).ingest(table({"type": [], "user": []}))
     assert (receipt.accepted, receipt.rejected) == (0, [])

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import click, impression, taught
+from tests.support import click, impression, ingested
 from tools.cluster import Cluster
 
 
@@ -8,7 +8,7 @@ from tools.cluster import Cluster
 def compiled():
     """Fills Numba's cache, so that child processes do not each compile the kernels."""
     events = [click(f"u{n % 90}", f"i{n % 61}") for n in range(1500)]
-    taught([*events, impression("u1", ["i1", "i2"])]).recommend("u1")
+    ingested([*events, impression("u1", ["i1", "i2"])]).recommend("u1")
 
 
 @pytest.fixture

@@ -11,6 +11,6 @@ from freshrec.core.settings import Settings
 @with_settings("data", "redis", "kafka")
 def backup(settings: Settings, file: Path) -> None:
     """Write the state to FILE, while servers and workers run."""
-    from freshrec.streams.backup import back_up
+    from freshrec.streams.admin.backup import back_up
 
     click.echo(f"Wrote {file}: {back_up(settings, file):,} bytes")

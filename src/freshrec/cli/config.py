@@ -27,10 +27,10 @@ def config() -> None:
 @with_settings()
 def check(settings: Settings) -> None:
     """Check the config and the FRESHREC_* variables, and print what differs from the defaults, secrets masked."""
+    from freshrec.importing.sources import check_source
+    from freshrec.importing.sources.registry import check_registry
+    from freshrec.importing.sources.topic import topic_mappers
     from freshrec.serving.answers import check_scenarios
-    from freshrec.streams.sources import check_source
-    from freshrec.streams.sources.registry import check_registry
-    from freshrec.streams.sources.topic import topic_mappers
 
     check_scenarios(settings)
     for name, source in settings.sources.items():

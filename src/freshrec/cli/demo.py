@@ -27,17 +27,17 @@ def demo(settings: Settings, key: str | None, seconds: float | None) -> None:
     from freshrec.serving.answers import Answers
     from freshrec.serving.http.server import Server
     from freshrec.serving.warming import warm_up
-    from freshrec.streams.embedded import EmbeddedHome
+    from freshrec.streams.runtime.embedded import EmbeddedRuntime
 
     admin_key = next(iter(settings.server.admin_keys), None)
     with (
-        EmbeddedHome(settings) as home,
+        EmbeddedRuntime(settings) as runtime,
         Server(settings) as server,
         Client(server.url, admin_key, trust_env=False) as client,
     ):
         warm_up(settings)
         server.service.notice = "simulated visitors"
-        server.service.open(Answers(home))
+        server.service.open(Answers(runtime))
         site = SimulatedSite(client, settings.seed)
         click.echo(f"Loaded {site.load_history():,} events of a simulated news site.\n")
         click.echo("\n".join(site.show_a_click()))

@@ -16,7 +16,7 @@ from freshrec.core.queries import MAX_N
 from freshrec.core.settings import Settings
 
 if TYPE_CHECKING:
-    from freshrec.streams.sources import Input
+    from freshrec.importing.sources import Input
 
 
 def _with_configs(command: Command) -> Command:
@@ -71,7 +71,7 @@ def evaluate(
     from freshrec.evaluation.page import as_html
     from freshrec.evaluation.reading import Reader
     from freshrec.evaluation.text import as_text
-    from freshrec.streams.sources import Log
+    from freshrec.importing.sources import Log
 
     if report and not report.parent.is_dir():
         raise InputError(f"--report {report}: there is no folder {report.parent}")

@@ -11,7 +11,7 @@ from freshrec.core.settings import Settings
 @with_settings("data", "kafka", "redis", "topic")
 def export(settings: Settings, file: BinaryIO) -> None:
     """Write the event log as JSON Lines, to FILE or standard output. Deleted users are left out."""
-    from freshrec.streams.export import export_events
+    from freshrec.streams.admin.export import export_events
 
     for lines in export_events(settings):
         file.write(lines)

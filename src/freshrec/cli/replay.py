@@ -14,8 +14,8 @@ from freshrec.core.settings import Settings
 from freshrec.core.times import format_time
 
 if TYPE_CHECKING:
-    from freshrec.streams.replay import Outcome
-    from freshrec.streams.sources import Input, Log
+    from freshrec.importing.replay import Outcome
+    from freshrec.importing.sources import Input, Log
 
 
 @click.command()
@@ -41,9 +41,9 @@ def replay(
     freshrec replay orders/ --to ./data --type purchase --where 'Quantity > 0' \\
         --map user=CustomerID --map item=StockCode --map time=InvoiceDate
     """
-    from freshrec.streams import replay as replaying
-    from freshrec.streams.sources import Log
-    from freshrec.streams.targets import open_target
+    from freshrec.importing import replay as replaying
+    from freshrec.importing.sources import Log
+    from freshrec.importing.targets import open_target
 
     options = replaying.Options(**how)
     to = to or settings.data or (settings.kafka.servers and "kafka://")

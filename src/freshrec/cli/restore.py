@@ -11,7 +11,7 @@ from freshrec.core.settings import Settings
 @with_settings("data", "redis", "kafka")
 def restore(settings: Settings, file: Path) -> None:
     """Fill an empty folder or Redis from a backup of either."""
-    from freshrec.streams import backup
+    from freshrec.streams.admin import backup
 
     backup.restore(settings, file)
     click.echo(f"Restored {file}")

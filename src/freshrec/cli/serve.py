@@ -43,7 +43,7 @@ def serve(settings: Settings, key: str | None) -> None:
     from freshrec.serving.answers import Answers, check_scenarios
     from freshrec.serving.http.server import Server
     from freshrec.serving.warming import warm_up
-    from freshrec.streams.embedded import EmbeddedHome
+    from freshrec.streams.runtime.embedded import EmbeddedRuntime
 
     check_scenarios(settings)
     collect_rarely()
@@ -51,13 +51,13 @@ def serve(settings: Settings, key: str | None) -> None:
         logger.info("listening; the first start also compiles kernels", extra={"url": server.url})
         if scaled:
             from freshrec.serving.agent import ServingAgent
-            from freshrec.streams.scaled import ScaledHome
+            from freshrec.streams.runtime.scaled import ScaledRuntime
 
-            answers = Answers(running.enter_context(closing(ScaledHome(settings))))
+            answers = Answers(running.enter_context(closing(ScaledRuntime(settings))))
         else:
             if settings.data is None:
                 logger.warning("nothing is saved: give --data DIR, or --kafka and --redis")
-            answers = Answers(running.enter_context(EmbeddedHome(settings, settings.data)))
+            answers = Answers(running.enter_context(EmbeddedRuntime(settings, settings.data)))
         warm_up(settings)
         if scaled:
             running.enter_context(ServingAgent(settings, answers))

@@ -13,7 +13,7 @@ from freshrec.core.settings import Settings
 from freshrec.core.settings.sources import TOPIC_SETTINGS, Format, SourceSettings
 
 if TYPE_CHECKING:
-    from freshrec.streams.sources import Input
+    from freshrec.importing.sources import Input
 
 _FLAGS: dict[str, dict[str, Any]] = {
     "--format": {"type": click.Choice(get_args(Format)), "help": "[default: by the file's name]"},
@@ -52,7 +52,7 @@ def with_sources(command: Command) -> Command:
 
 
 def _inputs(settings: Settings, logs: Sequence[str], names: Sequence[str], flags: dict[str, Any]) -> list["Input"]:
-    from freshrec.streams.sources import Input, configured_inputs
+    from freshrec.importing.sources import Input, configured_inputs
 
     for name in names:
         if name not in settings.sources:

@@ -21,14 +21,14 @@ def trainer(settings: Settings) -> None:
         raise InputError("--redis is required: an embedded site trains inside `freshrec serve`")
 
     from freshrec.cli.running import start_logging, stop_event
-    from freshrec.serving.probes import serve_probes
-    from freshrec.streams.redis_store import RedisStore
-    from freshrec.streams.trainer import Trainer
+    from freshrec.serving.monitoring.probes import serve_probes
+    from freshrec.streams.runtime.trainer import TrainerRuntime
+    from freshrec.streams.stores.redis_store import RedisStore
 
     start_logging(settings)
     stop = stop_event()
     with closing(RedisStore(settings.redis)) as store:
-        process = Trainer(settings, store)
+        process = TrainerRuntime(settings, store)
         if click.get_current_context().get_parameter_source("port") is ParameterSource.COMMANDLINE:
             serve_probes(settings, process.health, process.metrics)
         process.run(stop)

@@ -30,7 +30,7 @@ class Position(NamedTuple):
     token: str = ""
 
 
-class StreamEntry(NamedTuple):
+class ChangelogEntry(NamedTuple):
     position: Position
     previous: str  # the token of the entry before it
     changes: bytes
@@ -84,12 +84,12 @@ class Store(Protocol):
 
     def head(self) -> Position: ...
 
-    def entries(self, after: int, wait: float = 0) -> list[StreamEntry]:
+    def entries(self, after: int, wait: float = 0) -> list[ChangelogEntry]:
         """Some of the entries past that number, in order. Waits that many seconds for the first."""
 
     def snapshot(self) -> tuple[Position, bytes] | None: ...
 
-    def fold(self, position: Position, snapshot: bytes) -> None:
+    def compact(self, position: Position, snapshot: bytes) -> None:
         """Stores the shared models as of `position`, unless a later snapshot is there, and trims the stream."""
 
     def inboxes(self, shards: Sequence[int]) -> dict[int, list[bytes]]:

@@ -9,18 +9,20 @@ from freshrec.core.events import Event
 from freshrec.core.keys import key_of, keys_of
 from freshrec.engine.public import judge
 from freshrec.engine.users import Users
-from freshrec.online_models import history
 from freshrec.online_models.changes import FEEDBACK_ROW, PRECEDING, Feedback
-from freshrec.online_models.cohorts import context_cohorts
-from freshrec.online_models.history import ENTRY, INCOMING, NO_ID, Recorded, Rules
-from freshrec.online_models.kinds import Kinds
-from freshrec.recall.visit import Person
+from freshrec.online_models.counts.cohorts import context_cohorts
+from freshrec.online_models.feedback_types import FeedbackTypes
+from freshrec.online_models.users import history
+from freshrec.online_models.users.history import ENTRY, INCOMING, NO_ID, Recorded, Rules
+from freshrec.recall.request import UserState
 
 
 class FeedbackRun:
     """Has a row for each item of each event that was no duplicate. Histories change only when `store` is called."""
 
-    def __init__(self, events: list[Event], times: Sequence[float], users: Users, kinds: Kinds, rules: Rules) -> None:
+    def __init__(
+        self, events: list[Event], times: Sequence[float], users: Users, kinds: FeedbackTypes, rules: Rules
+    ) -> None:
         self._users, self._limit = users, rules.limit
         self._numbers: dict[str, int] = {}  # of the run's users
         people = [self._numbers.setdefault(event.user or "", len(self._numbers)) for event in events]
@@ -63,14 +65,14 @@ class FeedbackRun:
             self._incoming["trust"][start:stop].tobytes(),
         )
 
-    def person_before(self, row: int) -> Person:
+    def user_state_before(self, row: int) -> UserState:
         """The row's user as they were when it happened."""
         new = self._incoming[row]
         notes = self._users.notes.get(self._names[new["person"]])
         entries = history.before(self._histories, int(new["person"]), row, self._limit)
         if new["newer"]:
             entries = entries[: max(len(entries) - new["newer"], 0)]
-        return Person(int(new["user"]), entries, notes.fields if notes else {})
+        return UserState(int(new["user"]), entries, notes.fields if notes else {})
 
     def history_before(self, user: str, row: int) -> np.ndarray | None:
         """Any user's history just before a row arrived. None if they have no part in the run."""
@@ -97,7 +99,9 @@ class FeedbackRun:
             notes = self._users.edit_notes(self._names[new["person"]])
             notes.late_ids = (notes.late_ids + new["entry"]["id"].tobytes())[-8 * self._limit :]
 
-    def _describe(self, events: list[Event], times: Sequence[float], people: list[int], kinds: Kinds) -> np.ndarray:
+    def _describe(
+        self, events: list[Event], times: Sequence[float], people: list[int], kinds: FeedbackTypes
+    ) -> np.ndarray:
         """A row for each event, as yet without its item."""
         incoming, notes = np.zeros(len(events), INCOMING), self._users.notes
         entries = incoming["entry"]

@@ -18,12 +18,12 @@ from freshrec.core.keys import key_of
 from freshrec.core.times import HOUR
 from freshrec.engine.journal import Journal
 from freshrec.engine.traffic import Traffic
-from freshrec.engine.users import Link, Notes, Users, UserState
+from freshrec.engine.users import Link, Notes, StoredUser, Users
 from freshrec.online_models import changes
-from freshrec.online_models.field_times import NEVER, Moment, newer_part, updated
-from freshrec.online_models.history import ENTRY
-from freshrec.online_models.label_join import AnyRow
+from freshrec.online_models.linear.label_join import AnyRow
 from freshrec.online_models.shared import SharedModels
+from freshrec.online_models.structures.field_times import NEVER, Moment, newer_part, updated
+from freshrec.online_models.users.history import ENTRY
 
 KEPT_LINKS = 64  # of a user's merges, in each direction
 INHERITED = 1e12  # taken from the time of a merged id's field, so that a user's own field always wins over it
@@ -121,7 +121,7 @@ class Identities:
         self._journal.count("events", event.type)
         return 0
 
-    def _take_out(self, user: str, moment: Moment) -> tuple[UserState, list[AnyRow]]:
+    def _take_out(self, user: str, moment: Moment) -> tuple[StoredUser, list[AnyRow]]:
         """Removes what a user held at a moment, and returns it."""
         join = self._traffic.impressions.join
         join.advance(self._traffic.now)
@@ -130,9 +130,9 @@ class Identities:
         return before, join.remove(key_of(user), moment)
 
     def _take_in(self, user: str, time: float, fields: dict[str, Any]) -> None:
-        theirs, ours = _unpacked(fields["state"], UserState), self._users.state(user)
+        theirs, ours = _unpacked(fields["state"], StoredUser), self._users.state(user)
         entries = np.concatenate([ours.entries(self._users.limit), np.frombuffer(theirs.history, ENTRY)])
-        self._users.replace(user, UserState(entries[np.argsort(entries["time"], kind="stable")].tobytes(), ours.notes))
+        self._users.replace(user, StoredUser(entries[np.argsort(entries["time"], kind="stable")].tobytes(), ours.notes))
         if theirs.notes:
             self._users.edit_notes(user).absorb(theirs.notes)
             for name in dict.fromkeys([*theirs.notes.fields, *theirs.notes.times]):
@@ -157,7 +157,7 @@ class Identities:
             targets=[link for link in state.notes.targets if not moment.overrides(link.time)],
         )
         is_blank = replace(notes, ids=[]) == Notes()
-        self._users.replace(user, UserState(state.history, None if is_blank else notes))
+        self._users.replace(user, StoredUser(state.history, None if is_blank else notes))
         for source in sources:
             self._send(source, {"unlink": True})
 

@@ -9,17 +9,17 @@ from msgspec.structs import replace
 from freshrec.core.events import Event
 from freshrec.core.keys import key_of, keys_of
 from freshrec.core.settings import Settings
-from freshrec.engine.budget import is_sampled
 from freshrec.engine.feedback import FeedbackRun
 from freshrec.engine.journal import Journal
-from freshrec.engine.scoring import Scorer
+from freshrec.engine.sampling import is_sampled
 from freshrec.engine.users import Notes, ShownList, Users
 from freshrec.engine.variants import Variants
-from freshrec.online_models.changes import Labelled, Searched, Shown
-from freshrec.online_models.label_join import LabelJoin
-from freshrec.online_models.neural.lessons import erased, outcomes_of
+from freshrec.online_models.changes import LabelledList, Searched, Shown
+from freshrec.online_models.linear.label_join import LabelJoin
+from freshrec.online_models.linear.labelled_lists import erased, outcomes_of
 from freshrec.online_models.shared import SharedModels
-from freshrec.recall.visit import Person
+from freshrec.ranking.scoring import Scorer
+from freshrec.recall.request import UserState
 
 KEPT_LISTS, KEPT_ITEMS = 64, 256  # of a user's latest impressions; the newest list is always kept whole
 SAMPLE_FLOOR = 1 / 16
@@ -41,25 +41,25 @@ class Impressions:
 
     def show(self, event: Event, history: np.ndarray, time: float, now: float, horizon: float) -> bool:
         """`history` is the user's just before it. False if every item was already shown under this request."""
-        notes, user, lists = self._users.edit_notes(event.owner), key_of(event.owner), self._models.tallies["lists",]
+        notes, user, lists = self._users.edit_notes(event.owner), key_of(event.owner), self._models.counters["lists",]
         list_key = key_of(event.request or f"{event.time} {lists}")
         happened = event.time or 0.0
         if notes.lists and notes.lists[-1].time > horizon:  # a wrong clock dated these
             notes.lists = [replace(each, time=min(each.time, happened)) for each in notes.lists]
         early = history["mark"] == _mark(list_key)
-        teaches = is_sampled(lists, self._settings.ranker.budget, SAMPLE_FLOOR, self._settings.seed)
-        before = notes.person(user, history[~early & (history["time"] <= happened)]) if teaches else None
+        is_learned = is_sampled(lists, self._settings.ranker.budget, SAMPLE_FLOOR, self._settings.seed)
+        before = notes.user_state(user, history[~early & (history["time"] <= happened)]) if is_learned else None
         shown = ShownList(list_key, b"", variant := self._variants.enrol(event, user, notes), event.query, happened)
         items, keys = _remember(notes, shown, list(dict.fromkeys(event.named_items)))
         if not items:
             return False
 
-        picked = np.isin(keys, history["item"][early]) if np.count_nonzero(early) else np.zeros(len(keys), np.bool_)
+        clicked = np.isin(keys, history["item"][early]) if np.count_nonzero(early) else np.zeros(len(keys), np.bool_)
         if before:
             first_places = {item: place for place, item in reversed(list(enumerate(event.named_items)))}
             places = np.array([first_places[item] for item in items]) + (event.position or 0)
-            self._teach(event, before, [(user, list_key, key) for key in keys.tolist()], places, picked, now)
-        picks = picked.nonzero()[0].tolist()
+            self._make_examples(event, before, [(user, list_key, key) for key in keys.tolist()], places, clicked, now)
+        picks = clicked.nonzero()[0].tolist()
         self._journal.count("lists")
         self._journal.apply(Shown(user, items, time, picks, event.public_arrival is not None))
         self._count(variant, user, "shown", len(items))
@@ -76,11 +76,11 @@ class Impressions:
 
     def note_early(self, run: FeedbackRun, row: int) -> None:
         """Call with the shared models as they stood just before the row."""
-        event, person, keys = run.events[row], run.person_before(row), run.rows["item"][row : row + 1].copy()
-        self._scorer.begin(person, event)
-        candidates, facts = self._scorer.describe(keys)
-        shown = person.key, key_of(event.request or ""), int(keys[0])
-        self.join.note_early(shown, event.time or 0.0, candidates.signals[0].tobytes() + facts[:1].tobytes())
+        event, user_state, keys = run.events[row], run.user_state_before(row), run.rows["item"][row : row + 1].copy()
+        self._scorer.begin(user_state, event)
+        candidates, item_features = self._scorer.describe(keys)
+        shown = user_state.key, key_of(event.request or ""), int(keys[0])
+        self.join.note_early(shown, event.time or 0.0, candidates.signals[0].tobytes() + item_features[:1].tobytes())
 
     def join_row(self, run: FeedbackRun, row: int, now: float) -> bool:
         """Returns whether the row is early: it names a list that is yet to come, on a site that sends impressions."""
@@ -102,7 +102,7 @@ class Impressions:
             self.join.advance(now)
             if channel := self.join.click((user, list_key, item)):
                 self._journal.count("channel", channel, "picked")
-        return not found and weight > 0 and self._models.tallies["lists",] > 0
+        return not found and weight > 0 and self._models.counters["lists",] > 0
 
     def report_searches(self) -> None:
         """Call once the feedback that they name has been applied."""
@@ -114,45 +114,45 @@ class Impressions:
         self.join.advance(now)
         self._journal.report("ranker", self.join.predictions, self.join.labels)
         self.join.predictions, self.join.labels = [], []
-        lessons, self.join.lessons = self.join.lessons, []
-        if lessons and (deep := self._scorer.deep):
+        labelled_lists, self.join.labelled_lists = self.join.labelled_lists, []
+        if labelled_lists and (deep := self._scorer.deep):
             # Examples are large, so they enter the stream only if their trainer is another process.
             apply = self._models.apply if deep.trained_here else self._journal.apply
             deleted = self._models.deleted_users
-            for lesson in lessons:
-                if isinstance(lesson, Labelled) and lesson.time <= deleted.get(lesson.user, -np.inf):
-                    lesson = erased(lesson)
-                apply(lesson)
-            self._journal.report(deep.name, *outcomes_of(lessons))
+            for labelled in labelled_lists:
+                if isinstance(labelled, LabelledList) and labelled.time <= deleted.get(labelled.user, -np.inf):
+                    labelled = erased(labelled)
+                apply(labelled)
+            self._journal.report(deep.name, *outcomes_of(labelled_lists))
 
-    def _teach(
+    def _make_examples(
         self,
         event: Event,
-        person: Person,
+        user_state: UserState,
         shown: list[tuple[int, int, int]],
         places: np.ndarray,
-        picked: np.ndarray,
+        clicked: np.ndarray,
         now: float,
     ) -> None:
         keys = np.array([item for _, _, item in shown], np.uint64)
-        visit = self._scorer.begin(person, event)
-        candidates, facts = self._scorer.describe(keys)
-        for place in picked.nonzero()[0]:
+        request = self._scorer.begin(user_state, event)
+        candidates, item_features = self._scorer.describe(keys)
+        for place in clicked.nonzero()[0]:
             known, signals = self.join.take_early(shown[place]), candidates.signals[place]
-            if known is None or len(known) != signals.nbytes + facts.itemsize:
+            if known is None or len(known) != signals.nbytes + item_features.itemsize:
                 return  # all that is known of this item already includes its label
             signals[:] = np.frombuffer(known, signals.dtype, len(signals))
-            facts[place] = np.frombuffer(known, facts.dtype, 1, signals.nbytes)[0]
+            item_features[place] = np.frombuffer(known, item_features.dtype, 1, signals.nbytes)[0]
         self.join.advance(now)
-        scored = self._scorer.blended(visit, candidates, keys, facts)
-        sheet, channels = self._scorer.rank_wide(scored, places), self._scorer.main_channels(scored)
+        scored = self._scorer.blended(request, candidates, keys, item_features)
+        matrix, channels = self._scorer.rank_wide(scored, places), self._scorer.main_channels(scored)
         for channel, count in Counter(channels).items():
             self._journal.count("channel", channel, "shown", by=count)
-        for place in picked.nonzero()[0]:
+        for place in clicked.nonzero()[0]:
             self._journal.count("channel", channels[place], "picked")
         deep = self._scorer.deep
-        lesson = deep.lesson(key_of(str(shown[0])), visit, keys, sheet, scored.logits) if deep else None
-        self.join.show(shown, sheet.examples, picked, channels, event.time or 0.0, now, lesson)
+        labelled = deep.labelled(key_of(str(shown[0])), request, keys, matrix, scored.logits) if deep else None
+        self.join.show(shown, matrix.examples, clicked, channels, event.time or 0.0, now, labelled)
 
     def _count(self, variant: str | None, user: int, what: str, count: int) -> None:
         self._journal.count(what, by=count)

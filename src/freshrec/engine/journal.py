@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from freshrec.online_models.changes import AnyChange, Outcomes, Tallies, WeightSteps
-from freshrec.online_models.quality import WINDOW
+from freshrec.online_models.changes import AnyChange, Counters, Outcomes, WeightSteps
+from freshrec.online_models.linear.quality import WINDOW
 from freshrec.online_models.shared import SharedModels
 
 MAX_LABELS = 64  # variants and the like; each label past these is counted as OTHER
@@ -25,14 +25,14 @@ class Journal:
 
     def count(self, *key: str, by: int = 1) -> None:
         if by:
-            self._models.tallies[key] += by
+            self._models.counters[key] += by
             self._untaken[key] += by
 
     def label(self, family: str, name: str) -> str:
         """Bounds the names that events can bring into the tallies."""
-        tallies = self._models.tallies
-        if not tallies["label", family, name]:
-            if tallies["labels", family] >= MAX_LABELS:
+        counters = self._models.counters
+        if not counters["label", family, name]:
+            if counters["labels", family] >= MAX_LABELS:
                 return OTHER
             self.count("labels", family)
             self.count("label", family, name)
@@ -48,6 +48,6 @@ class Journal:
             if steps := learner.take_steps():
                 taken.append(WeightSteps(name, steps))
         if self._untaken:
-            taken.append(Tallies(list(self._untaken.items())))
+            taken.append(Counters(list(self._untaken.items())))
         self._changes, self._untaken = [], Counter()
         return taken

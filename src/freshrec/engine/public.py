@@ -8,9 +8,9 @@ from freshrec.core.clock import SKEW
 from freshrec.core.events import Event
 from freshrec.core.times import HOUR, MINUTE
 from freshrec.engine.users import Notes, Users
-from freshrec.online_models.field_times import NEVER
-from freshrec.online_models.history import ENTRY
+from freshrec.online_models.structures.field_times import NEVER
 from freshrec.online_models.trust import BACKDATED, NEW_USER, PUBLIC, TRUSTED
+from freshrec.online_models.users.history import ENTRY
 
 MOST_DELAY = HOUR  # between an event's time and its arrival
 PROBATION = 30 * MINUTE  # how long a user id is new

@@ -14,12 +14,12 @@ from freshrec.core.settings import Settings
 from freshrec.engine.failures import Failures
 from freshrec.engine.identities import Identities
 from freshrec.engine.journal import Journal
-from freshrec.engine.scoring import Scorer
 from freshrec.engine.traffic import Traffic, without
 from freshrec.engine.users import Users
 from freshrec.online_models import changes
-from freshrec.online_models.field_times import NEVER, Moment
 from freshrec.online_models.shared import SharedModels
+from freshrec.online_models.structures.field_times import NEVER, Moment
+from freshrec.ranking.scoring import Scorer
 
 
 class Engine:
@@ -53,8 +53,8 @@ class Engine:
     @property
     def tick(self) -> int:
         """Rises with every event of a user that any writer takes. It dates activity, whatever times events carry."""
-        tallies = self.models.tallies
-        return self.models.feedback_count + tallies["lists",] + tallies["events", "user"]
+        counters = self.models.counters
+        return self.models.feedback_count + counters["lists",] + counters["events", "user"]
 
     def rewind(self, time: float) -> None:
         self.journal.apply(changes.Rewind(time))

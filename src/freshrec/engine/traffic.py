@@ -14,14 +14,14 @@ import numpy as np
 from freshrec.core.events import Event
 from freshrec.core.intake import cut
 from freshrec.core.settings import Settings
-from freshrec.engine.budget import sample_rows
 from freshrec.engine.failures import Failures, isolate
 from freshrec.engine.feedback import FeedbackRun
 from freshrec.engine.impressions import Impressions
 from freshrec.engine.journal import Journal
-from freshrec.engine.scoring import Scorer
+from freshrec.engine.sampling import sample_rows
 from freshrec.engine.users import Users
-from freshrec.online_models.history import Rules
+from freshrec.online_models.users.history import Rules
+from freshrec.ranking.scoring import Scorer
 
 BLEND_SAMPLE_FLOOR = 1 / 512
 RUN_ITEMS = 2048  # in one run, which bounds the time between two pauses
@@ -122,7 +122,7 @@ class Traffic:
 
         def make_examples(row: int, _: int) -> None:
             if sampled[row]:
-                self._scorer.teach_blend(run.person_before(row), run.events[row], run.rows["item"][row : row + 1])
+                self._scorer.learn_blend(run.user_state_before(row), run.events[row], run.rows["item"][row : row + 1])
             if row in early:
                 impressions.note_early(run, row)
 

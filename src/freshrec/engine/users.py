@@ -17,9 +17,9 @@ from freshrec.core.events import Event, Fields
 from freshrec.core.keys import key_of
 from freshrec.core.ports import Rows
 from freshrec.core.settings.models import Limits
-from freshrec.online_models.field_times import NEVER, Moment, Times, split
-from freshrec.online_models.history import ENTRY
-from freshrec.recall.visit import Person
+from freshrec.online_models.structures.field_times import NEVER, Moment, Times, split
+from freshrec.online_models.users.history import ENTRY
+from freshrec.recall.request import UserState
 
 TABLES = ("recent", "older", "notes")
 CHUNK = 32 * ENTRY.itemsize
@@ -63,12 +63,12 @@ class Notes(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
         self.variants = [label for label in other.variants if label not in self.variants] + self.variants
         self.late_ids = other.late_ids + self.late_ids
 
-    def person(self, key: int, history: np.ndarray) -> Person:
+    def user_state(self, key: int, history: np.ndarray) -> UserState:
         shown = np.frombuffer(b"".join([each.items for each in self.lists]), np.uint64)
-        return Person(key, history, self.fields, shown)
+        return UserState(key, history, self.fields, shown)
 
 
-class UserState(msgspec.Struct, array_like=True, gc=False):
+class StoredUser(msgspec.Struct, array_like=True, gc=False):
     history: bytes = b""
     notes: Notes | None = None
 
@@ -78,11 +78,11 @@ class UserState(msgspec.Struct, array_like=True, gc=False):
         notes = self.notes
         return bool(self.history or (notes and (notes.lists or notes.fields or not notes.targets)))
 
-    def split(self, moment: Moment, limit: int) -> tuple["UserState", "UserState"]:
+    def split(self, moment: Moment, limit: int) -> tuple["StoredUser", "StoredUser"]:
         """What the user held at a moment, and what has come since. Links belong to the second."""
         entries = self.entries(limit)
         older = moment.overrides(entries["time"])
-        before, after = UserState(entries[older].tobytes()), UserState(entries[~older].tobytes())
+        before, after = StoredUser(entries[older].tobytes()), StoredUser(entries[~older].tobytes())
         if (notes := self.notes) is not None:
             (fields, times), (later_fields, later_times) = split(notes.fields, notes.times, moment)
             lists = [shown for shown in notes.lists if moment.overrides(shown.time)]
@@ -94,9 +94,9 @@ class UserState(msgspec.Struct, array_like=True, gc=False):
                 after.notes = Notes(targets=notes.targets, sources=notes.sources)
         return before, after
 
-    def person(self, user: str | None, limit: int) -> Person:
+    def user_state(self, user: str | None, limit: int) -> UserState:
         history, key = self.entries(limit).copy(), key_of(user) if user else 0
-        return Person(key, history, {}) if self.notes is None else self.notes.person(key, history)
+        return UserState(key, history, {}) if self.notes is None else self.notes.user_state(key, history)
 
     def entries(self, limit: int) -> np.ndarray:
         return np.frombuffer(self.history, ENTRY)[-limit:]
@@ -105,10 +105,10 @@ class UserState(msgspec.Struct, array_like=True, gc=False):
 _encode, _decode_notes = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Notes).decode
 
 
-def unpack(rows: list[list[bytes | None]], index: int = 0) -> UserState:
+def unpack(rows: list[list[bytes | None]], index: int = 0) -> StoredUser:
     """One of the users that were read from `TABLES`."""
     recent, older, notes = rows[0][index], rows[1][index], rows[2][index]
-    return UserState((older or b"") + (recent or b"")[_TICK_BYTES:], _decode_notes(notes) if notes else None)
+    return StoredUser((older or b"") + (recent or b"")[_TICK_BYTES:], _decode_notes(notes) if notes else None)
 
 
 class Users:
@@ -142,8 +142,8 @@ class Users:
         """Empties the cache, once all is stored: others may have written these users since."""
         self.histories, self.notes, self._bytes = {}, {}, 0
 
-    def state(self, user: str) -> UserState:
-        return UserState(self.histories[user], self.notes.get(user))
+    def state(self, user: str) -> StoredUser:
+        return StoredUser(self.histories[user], self.notes.get(user))
 
     def extend(self, users: Sequence[str], old: list[bytes], new: list[bytes]) -> None:
         """Each new history is the old one with entries added at its end."""
@@ -172,7 +172,7 @@ class Users:
         notes.ids = [*notes.ids[1 - KEPT_IDS :], key]
         return False
 
-    def replace(self, user: str, state: UserState) -> None:
+    def replace(self, user: str, state: StoredUser) -> None:
         """An empty state deletes the user."""
         self.rewrite(user, state.history)
         self._changed_notes.add(user)

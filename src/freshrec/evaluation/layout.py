@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from freshrec.evaluation.next_item import ALL, NEW_ITEM_FEEDBACK, NEW_ITEMS, NEW_USERS, REPEATS
 from freshrec.evaluation.report import LIST_DEPTH, LIVE, Report, Row, Table
-from freshrec.serving.intervals import Estimate, verdict
+from freshrec.serving.monitoring.intervals import Estimate, verdict
 
 MARKS = {"win": "better", "loss": "worse"}
 _BREAKOUTS = {

@@ -13,7 +13,7 @@ from freshrec.core.times import DAY, HOUR, MINUTE, format_duration
 from freshrec.evaluation.cases import Basket
 from freshrec.evaluation.metrics import top_n_metrics
 from freshrec.evaluation.report import LIVE, TRENDING, Board, System, Table, exact
-from freshrec.recall.channels import channel_names
+from freshrec.recall.retriever import channel_names
 from freshrec.recommender import Recommender
 
 LAGS = (MINUTE, HOUR, DAY)
@@ -73,7 +73,7 @@ class NextItem:
     def tables(self) -> dict[str, Table]:
         baselines = [TRENDING, self._first_name]
         tables = {breakout: table for breakout, board in self._boards.items() if (table := board.table(baselines))}
-        known = len(self._first.home.scorer.models.catalogue) - 1
+        known = len(self._first.runtime.scorer.models.catalogue) - 1
         for row in tables[ALL].rows if ALL in tables else ():
             row.metrics["coverage"] = exact(min(len(self._listed[row.name, row.part]) / known, 1.0))
         return tables
@@ -82,9 +82,9 @@ class NextItem:
         return self._staleness.table()
 
     def _past(self, basket: Basket) -> Past:
-        home, items = self._first.home, list(basket.items)
-        history = home.user_state(basket.user).person(basket.user, home.settings.limits.history).history
-        catalogue = home.scorer.models.catalogue
+        runtime, items = self._first.runtime, list(basket.items)
+        history = runtime.stored_user(basket.user).user_state(basket.user, runtime.settings.limits.history).history
+        catalogue = runtime.scorer.models.catalogue
         is_new = catalogue.counts[catalogue.find(items)].sum(axis=1) < NEW_ITEM_FEEDBACK
         return Past(set(history["item"].tolist()), {items[index] for index in np.flatnonzero(is_new)})
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
-from freshrec.serving.intervals import Estimate
+from freshrec.serving.monitoring.intervals import Estimate
 
 WIDTH, HEIGHT = 520, 300
 _BAR_STEP = 26

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 
 from freshrec.core.events import Event
 from freshrec.core.intake import check_events
-from freshrec.streams.sources import Log
+from freshrec.importing.sources import Log
 
 
 class Reader:

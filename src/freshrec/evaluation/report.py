@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from freshrec.engine.variants import USER_GROUPS
-from freshrec.serving.intervals import Estimate, Rate, difference, estimate
+from freshrec.serving.monitoring.intervals import Estimate, Rate, difference, estimate
 
 TRENDING, LOGGED, CONSTANT = BASELINES = ("trending", "logged order", "constant rate")
 LIVE = "live"

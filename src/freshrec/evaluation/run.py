@@ -15,7 +15,7 @@ from freshrec.evaluation.next_item import LAGS, NextItem
 from freshrec.evaluation.report import BASELINES, Report
 from freshrec.evaluation.shown_lists import ShownLists
 from freshrec.recommender import Recommender
-from freshrec.serving.status import variants_of
+from freshrec.serving.monitoring.status import variants_of
 
 BATCH_EVENTS = 4096
 
@@ -58,7 +58,7 @@ def evaluate(read: Callable[[], Iterable[Event]], configs: Mapping[str, Settings
             shown_lists=shown.orders(),
             click_rate=shown.click_rate(),
             calibration=shown.calibration(),
-            variants=variants_of(next(iter(recommenders.values())).home),
+            variants=variants_of(next(iter(recommenders.values())).runtime),
         )
     if missing := [format_duration(lag) for lag in LAGS if lag not in lags]:
         report.notes.append(f"the warm-up spans too little time to test state that is {' or '.join(missing)} old")
@@ -75,7 +75,7 @@ class _Feed:
     """Gathers events into batches, since a query must wait for them but nothing else does."""
 
     def __init__(self, recommenders: Iterable[Recommender]) -> None:
-        self._homes = [recommender.home for recommender in recommenders]
+        self._runtimes = [recommender.runtime for recommender in recommenders]
         self._waiting: list[Event] = []
 
     def add(self, event: Event) -> None:
@@ -84,8 +84,8 @@ class _Feed:
             self.flush()
 
     def flush(self) -> None:
-        for home in self._homes if self._waiting else ():
-            home.ingest(Intake(self._waiting), "evaluate")
+        for runtime in self._runtimes if self._waiting else ():
+            runtime.ingest(Intake(self._waiting), "evaluate")
         self._waiting = []
 
 

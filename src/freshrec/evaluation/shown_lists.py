@@ -11,9 +11,9 @@ from freshrec.engine.variants import USER_GROUPS
 from freshrec.evaluation.cases import ShownList
 from freshrec.evaluation.metrics import log_losses, top_n_metrics
 from freshrec.evaluation.report import CONSTANT, LIST_DEPTH, LOGGED, TRENDING, Bin, Board, Table, exact
-from freshrec.online_models.quality import roc_auc
+from freshrec.online_models.linear.quality import roc_auc
 from freshrec.recommender import Recommender
-from freshrec.serving.intervals import Rate, estimate
+from freshrec.serving.monitoring.intervals import Rate, estimate
 
 BINS = 10
 
@@ -35,9 +35,9 @@ class ShownLists:
         self._labels.append(np.array([item in shown.clicked for item in items]))
         orders = {LOGGED: sorted(shown.places, key=shown.places.__getitem__)}
         for name, recommender in self._recommenders.items():
-            click_rates, heat = _predict(recommender, shown, items)
+            click_rates, popularity = _predict(recommender, shown, items)
             self._predictions[name].append(click_rates)
-            orders.setdefault(TRENDING, [items[index] for index in np.argsort(-heat, kind="stable")])
+            orders.setdefault(TRENDING, [items[index] for index in np.argsort(-popularity, kind="stable")])
         if not 0 < len(shown.clicked) < len(items):
             return  # every order is as good as any other
         for name, recommender in self._recommenders.items():
@@ -82,12 +82,15 @@ class ShownLists:
 
 def _predict(recommender: Recommender, shown: ShownList, items: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """Each item's click rate at the position that it really had, which `rank` holds constant; and its heat."""
-    home, keys = recommender.home, keys_of(items)
-    person, scorer = home.user_state(shown.user).person(shown.user, home.settings.limits.history), home.scorer
-    with home.lock:
-        visit = scorer.begin(person, shown.event)
+    runtime, keys = recommender.runtime, keys_of(items)
+    user_state, scorer = (
+        runtime.stored_user(shown.user).user_state(shown.user, runtime.settings.limits.history),
+        runtime.scorer,
+    )
+    with runtime.lock:
+        visit = scorer.begin(user_state, shown.event)
         candidates, facts = scorer.describe(keys)
         scored = scorer.blended(visit, candidates, keys, facts)
         scorer.rank(scored, np.array([shown.places[item] for item in items]))
-        is_heat = np.array(scorer.recall.owners) == TRENDING
-        return 1 / (1 + np.exp(-scored.logits)), candidates.signals @ (scorer.blend.prior.shares * is_heat)
+        is_popularity = np.array(scorer.recall.owners) == TRENDING
+        return 1 / (1 + np.exp(-scored.logits)), candidates.signals @ (scorer.blend.prior.shares * is_popularity)

@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 
 from freshrec.core.events import Fields
-from freshrec.online_models.field_times import BY_ARRIVAL, NEVER, Moment
+from freshrec.online_models.structures.field_times import BY_ARRIVAL, NEVER, Moment
 
 FEEDBACK_ROW = np.dtype(
     [
@@ -25,7 +25,7 @@ PRECEDING = np.dtype([("item", "u8"), ("gap", "f4"), ("weight", "f4")])
 EXAMPLE = np.dtype(
     [
         ("item", "u8"),
-        ("features", "u4"),  # its share of `Labelled.features` and `Labelled.families`
+        ("features", "u4"),  # its share of `LabelledList.features` and `LabelledList.families`
         ("wide", "f4"),  # FTRL's log-odds when it was shown
         ("lift", "f4"),  # what the deep ranker then added to them
         ("label", "?"),
@@ -51,7 +51,7 @@ class Shown(Change):
     user: int
     items: list[str]
     time: float
-    picked: list[int]  # the places of items whose feedback came ahead of the list
+    clicked: list[int]  # the places of items whose feedback came ahead of the list
     public: bool | None = None  # it came with a feedback key; None in format 1
 
 
@@ -63,7 +63,7 @@ class Searched(Change):
     item: int
 
 
-class Labelled(Change):
+class LabelledList(Change, tag="Labelled"):
     """The ranker's examples of one impression, once their wait for labels is over. Made only for a deep ranker."""
 
     key: int
@@ -76,7 +76,7 @@ class Labelled(Change):
 
 
 class LateClick(Change):
-    """Turns an example of the `Labelled` with that key into a positive."""
+    """Turns an example of the `LabelledList` with that key into a positive."""
 
     key: int
     place: int
@@ -126,7 +126,7 @@ class WeightSteps(Change):
     steps: bytes
 
 
-class Tallies(Change):
+class Counters(Change, tag="Tallies"):
     counts: list[tuple[tuple[str, ...], int]]
 
 
@@ -149,9 +149,9 @@ AnyChange = (
     | Rewind
     | Arrival
     | WeightSteps
-    | Tallies
+    | Counters
     | Outcomes
-    | Labelled
+    | LabelledList
     | LateClick
 )
 

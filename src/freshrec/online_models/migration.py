@@ -6,9 +6,9 @@ rows need no conversion: they end before the fields that format 2 added, and tho
 
 import numpy as np
 
-from freshrec.online_models.catalogue import ITEM, WITHDRAWN
-from freshrec.online_models.field_times import NEVER
-from freshrec.online_models.slots import State
+from freshrec.online_models.catalogue.items import ITEM, WITHDRAWN
+from freshrec.online_models.structures.field_times import NEVER
+from freshrec.online_models.structures.slots import State
 
 
 def migrate(parts: dict[str, State]) -> None:

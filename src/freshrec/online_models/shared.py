@@ -13,41 +13,41 @@ from freshrec.core.events import Event, Fields
 from freshrec.core.settings import Settings
 from freshrec.core.settings.models import FTRLSettings
 from freshrec.online_models import changes
-from freshrec.online_models.catalogue import DATED, DESCRIBED, Catalogue
-from freshrec.online_models.cohorts import Cohorts
-from freshrec.online_models.field_times import NEVER, Moment
-from freshrec.online_models.fields import ItemFields
-from freshrec.online_models.ftrl import FTRL
-from freshrec.online_models.heat import Heat
-from freshrec.online_models.item_updates import ItemUpdates
-from freshrec.online_models.kinds import Kinds
+from freshrec.online_models.catalogue.fields import ItemFields
+from freshrec.online_models.catalogue.item_updates import ItemUpdates
+from freshrec.online_models.catalogue.items import DATED, DESCRIBED, Catalogue
+from freshrec.online_models.catalogue.new_items import NewItems
+from freshrec.online_models.catalogue.word_index import WordIndex
+from freshrec.online_models.counts.cohorts import Cohorts
+from freshrec.online_models.counts.cooccurrence import Cooccurrence
+from freshrec.online_models.counts.popularity import Popularity
+from freshrec.online_models.counts.recent_users import RecentUsers
+from freshrec.online_models.feedback_types import FeedbackTypes
+from freshrec.online_models.linear.ftrl import FTRL
+from freshrec.online_models.linear.quality import Quality
 from freshrec.online_models.migration import migrate
-from freshrec.online_models.newcomers import Newcomers
-from freshrec.online_models.pairs import Pairs
-from freshrec.online_models.quality import Quality
-from freshrec.online_models.slots import NOBODY, State, renumbering
+from freshrec.online_models.structures.field_times import NEVER, Moment
+from freshrec.online_models.structures.slots import NOBODY, State, renumbering
 from freshrec.online_models.trust import discounted
-from freshrec.online_models.visitors import Visitors
-from freshrec.online_models.words import Words
 
 
 class SharedModels:
     def __init__(self, settings: Settings) -> None:
-        self.kinds = Kinds(settings.weights)
+        self.kinds = FeedbackTypes(settings.weights)
         self.catalogue = Catalogue(settings.limits.items, list(settings.weights))
         capacity = self.catalogue.slots.capacity
         self.fields = ItemFields(capacity)
         self.item_updates = ItemUpdates(self.catalogue)
-        self.words = Words(self.fields, settings.search)
-        self.heat = Heat(capacity)
-        self.pairs = Pairs(settings.itemcf, capacity)
+        self.word_index = WordIndex(self.fields, settings.search)
+        self.popularity = Popularity(capacity)
+        self.cooccurrence = Cooccurrence(settings.itemcf, capacity)
         self.cohorts = Cohorts()
-        self.visitors = Visitors(settings.usercf, capacity)
-        self.newcomers = Newcomers(settings.fresh.max_age)
+        self.recent_users = RecentUsers(settings.usercf, capacity)
+        self.new_items = NewItems(settings.fresh.max_age)
         self.learners = {"blend": FTRL(settings.blend), "ranker": FTRL(settings.ranker)}
         self.learners["interactions"] = FTRL(FTRLSettings(l1=0, bits=17))
         self.quality: defaultdict[str, Quality] = defaultdict(Quality)
-        self.tallies: Counter[tuple[str, ...]] = Counter()
+        self.counters: Counter[tuple[str, ...]] = Counter()
         self.deleted_users: dict[int, float] = {}  # the time of each deletion, by the user's key
         self.feedback_count = 0
         # Decay is read as of the latest event, not the wall clock, so a quiet month empties nothing.
@@ -58,7 +58,7 @@ class SharedModels:
     @property
     def click_rate(self) -> float:
         """Of the whole site, starting from a guess of one in twenty."""
-        return (self.tallies["picked",] + 1) / (self.tallies["shown",] + 20)
+        return (self.counters["picked",] + 1) / (self.counters["shown",] + 20)
 
     def apply(self, change: changes.AnyChange) -> None:
         match change:
@@ -74,20 +74,20 @@ class SharedModels:
                 slot = self._admit(item, time, moment)
                 self._put_fields(slot, self.item_updates.delete(slot, self.fields.of(slot), moment))
             case changes.UserDeletion(user, time, horizon):
-                self.visitors.forget(user, moment := Moment(time, horizon))
+                self.recent_users.forget(user, moment := Moment(time, horizon))
                 if moment.overrides(self.deleted_users.get(user, NEVER)):
                     self.deleted_users[user] = time
             case changes.UserMerge(source, target, moment):
-                self.visitors.merge(source, target, moment)
+                self.recent_users.merge(source, target, moment)
             case changes.Rewind(time):
-                self.heat.rewind(time, self.latest)
+                self.popularity.rewind(time, self.latest)
                 self.latest = min(self.latest, time)
-                for model in (self.catalogue, self.pairs, self.cohorts.rows, self.visitors):
+                for model in (self.catalogue, self.cooccurrence, self.cohorts.rows, self.recent_users):
                     model.rewind(time)
             case changes.WeightSteps(model, steps):
                 self.learners[model].add_steps(steps)
-            case changes.Tallies(counts):
-                self.tallies.update(dict(counts))
+            case changes.Counters(counts):
+                self.counters.update(dict(counts))
             case changes.Outcomes(model, predictions, labels):
                 self.quality[model].waiting.extend(zip(predictions, labels, strict=True))
         for listener in self.listeners:
@@ -106,10 +106,10 @@ class SharedModels:
         self._put_fields(slot, fields)
         # Undated items that come before any feedback are the catalogue that the site starts from.
         if (not was_described or item["published"] != published) and (item["flags"] & DATED or self.feedback_count):
-            self.newcomers.welcome(slot, time, self.catalogue, self.fields)
+            self.new_items.welcome(slot, time, self.catalogue, self.fields)
 
     def _put_fields(self, slot: int, fields: Fields) -> None:
-        self.words.update(slot, fields)
+        self.word_index.update(slot, fields)
         self.fields.put(slot, fields)
 
     def _learn(self, feedback: changes.Feedback) -> None:
@@ -123,10 +123,10 @@ class SharedModels:
             resolved = self.catalogue.admit(rows, names, preceding, trust)
             keys, done = self.catalogue.slots.arrays.key, resolved.rows
             popular = resolved if trust is None else resolved._replace(rows=discounted(done, trust[: len(done)]))
-            self.heat.learn(popular)
-            self.pairs.learn(resolved, keys, by_time=trust is not None)
+            self.popularity.learn(popular)
+            self.cooccurrence.learn(resolved, keys, by_time=trust is not None)
             self.cohorts.learn(popular, cohorts, keys)
-            self.visitors.learn(resolved)
+            self.recent_users.learn(resolved)
             if len(done) == len(rows):
                 return
             rows, names, trust = rows[len(done) :], names[len(done) :], None if trust is None else trust[len(done) :]
@@ -143,29 +143,29 @@ class SharedModels:
         stay = self.catalogue.make_room(to_describe)
         capacity = self.catalogue.slots.capacity
         self.fields.keep(stay, size, capacity)
-        self.heat.keep(stay, capacity)
-        self.pairs.keep(stay, capacity)
-        self.visitors.by_item.keep(stay, capacity)
+        self.popularity.keep(stay, capacity)
+        self.cooccurrence.keep(stay, capacity)
+        self.recent_users.by_item.keep(stay, capacity)
         if len(stay) < size:
-            self.words.reset()
+            self.word_index.reset()
             self.item_updates.drop_evicted()
             new_slot = renumbering(stay, size)
-            for model in (self.pairs, self.cohorts.rows, self.visitors, self.newcomers):
+            for model in (self.cooccurrence, self.cohorts.rows, self.recent_users, self.new_items):
                 model.renumber(new_slot)
 
     def dump(self) -> bytes:
         """NumPy's .npz format, with no pickles in it."""
         size = len(self.catalogue)
-        rest = [list(self.tallies.items()), list(self.deleted_users.items()), self.feedback_count, self.latest]
+        rest = [list(self.counters.items()), list(self.deleted_users.items()), self.feedback_count, self.latest]
         parts = {
             "catalogue": self.catalogue.dump(),
             "fields": self.fields.dump(size),
             "field_times": self.item_updates.dump(),
-            "heat": self.heat.dump(size),
-            "pairs": self.pairs.dump(size),
+            "heat": self.popularity.dump(size),
+            "pairs": self.cooccurrence.dump(size),
             "cohorts": self.cohorts.dump(),
-            "visitors": self.visitors.dump(size),
-            "newcomers": self.newcomers.dump(),
+            "visitors": self.recent_users.dump(size),
+            "newcomers": self.new_items.dump(),
             "rest": {"msgpack": np.frombuffer(msgspec.msgpack.encode(rest), np.uint8)},
         } | {name: learner.dump() for name, learner in self.learners.items()}
         file = io.BytesIO()
@@ -184,14 +184,14 @@ class SharedModels:
         self.item_updates.load(parts["field_times"])
         capacity = self.catalogue.slots.capacity
         self.fields.load(parts["fields"], capacity)
-        self.words.reset()
-        self.heat.load(parts["heat"], capacity)
-        self.pairs.load(parts["pairs"], capacity)
+        self.word_index.reset()
+        self.popularity.load(parts["heat"], capacity)
+        self.cooccurrence.load(parts["pairs"], capacity)
         self.cohorts.load(parts["cohorts"])
-        self.visitors.load(parts["visitors"], capacity)
-        self.newcomers.load(parts["newcomers"])
+        self.recent_users.load(parts["visitors"], capacity)
+        self.new_items.load(parts["newcomers"])
         for name, learner in self.learners.items():
             learner.load(parts[name])
-        tallies, deleted, self.feedback_count, self.latest = msgspec.msgpack.decode(parts["rest"]["msgpack"].data)
-        self.tallies = Counter({tuple(key): count for key, count in tallies})
+        counters, deleted, self.feedback_count, self.latest = msgspec.msgpack.decode(parts["rest"]["msgpack"].data)
+        self.counters = Counter({tuple(key): count for key, count in counters})
         self.deleted_users = dict(deleted)

@@ -1,4 +1,4 @@
-"""What a channel is. A new one is a file with a subclass, and a line in `recall.channels`."""
+"""What a channel is. A new one is a file with a subclass, and a line in `recall.retriever`."""
 
 from typing import ClassVar, NamedTuple
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from freshrec.core.settings import Settings
 from freshrec.online_models.shared import SharedModels
-from freshrec.recall.gate import Gate
-from freshrec.recall.tally import Candidates, Tally
-from freshrec.recall.visit import Visit
+from freshrec.recall.candidates import Candidates, CandidateSet
+from freshrec.recall.eligibility import Eligibility
+from freshrec.recall.request import RequestContext
 
 
 class Signal(NamedTuple):
@@ -41,16 +41,16 @@ class Channel:
         """None if the settings turn the channel off."""
         raise NotImplementedError
 
-    def gather(self, visit: Visit, tally: Tally) -> None:
+    def gather(self, request: RequestContext, candidate_set: CandidateSet) -> None:
         """Runs first: adds signals for the few items that it knows something of."""
 
-    def offer(self, visit: Visit, tally: Tally, gate: Gate, k: int) -> None:
+    def offer(self, request: RequestContext, candidate_set: CandidateSet, eligibility: Eligibility, k: int) -> None:
         """Marks about k candidates that the gate allows."""
-        tally.offer_best(self._shares, self.column, k, gate.arrays, self.bit)
+        candidate_set.offer_best(self._shares, self.column, k, eligibility.arrays, self.bit)
 
-    def padding(self, visit: Visit) -> np.ndarray:
+    def padding(self, request: RequestContext) -> np.ndarray:
         """If it is not padded with any item: the slots of those, beyond its offers, that still keep its promise."""
         return np.zeros(0, np.int32)
 
-    def score(self, visit: Visit, candidates: Candidates) -> None:
+    def score(self, request: RequestContext, candidates: Candidates) -> None:
         """Runs last: fills in signals that it can give any item, for the candidates alone."""

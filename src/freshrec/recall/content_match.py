@@ -12,14 +12,14 @@ import msgspec
 import numpy as np
 
 from freshrec.core.keys import keys_of
-from freshrec.online_models.arena import ArenaArrays
-from freshrec.online_models.fields import as_text, values_of
-from freshrec.online_models.kernels import kernel, mix
+from freshrec.online_models.catalogue.fields import as_text, values_of
+from freshrec.online_models.catalogue.vocabulary import terms_of
 from freshrec.online_models.shared import SharedModels
-from freshrec.online_models.slots import NOBODY
-from freshrec.online_models.vocabulary import terms_of
+from freshrec.online_models.structures.arena import ArenaArrays
+from freshrec.online_models.structures.kernels import kernel, mix
+from freshrec.online_models.structures.slots import NOBODY
 from freshrec.recall.background import background
-from freshrec.recall.served import ServedTowers
+from freshrec.recall.loaded_model import LoadedTowers
 
 NEIGHBOURS = 16  # of the latest item, by ItemCF; together they weigh as much as it does
 BORROWINGS, MATCHED_WEIGHT = 2, 2.0  # rounds; the weight in each of the sample's matching items against the user's
@@ -58,14 +58,14 @@ def content_matches(models: SharedModels, liked: np.ndarray, slots: np.ndarray) 
             _add_shares(sample, cells, MATCHED_WEIGHT * (matched / matched.sum() - 1 / size), shares, _USER)
     matches = np.zeros(len(slots))
     _match(_documents(models, slots), cells, shares, matches)
-    if (served := models.attachments.get(ServedTowers.name)) and served.supplied.tables:
+    if (served := models.attachments.get(LoadedTowers.name)) and served.supplied.tables:
         matches += VECTOR_WEIGHT * served.supplied.likeness(sources, slots)
     return matches
 
 
 def _with_neighbours(models: SharedModels, liked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Slots, and weights that add up to 1."""
-    cells = models.pairs.row(liked["slot"][0])
+    cells = models.cooccurrence.row(liked["slot"][0])
     cells = cells[(cells["item"] != NOBODY) & (cells["together"] > 0)]
     cells = cells[np.argsort(-cells["together"], kind="stable")[:NEIGHBOURS]]
     lent = liked["weight"][0] * cells["together"] / cells["together"].sum()

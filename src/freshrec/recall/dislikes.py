@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrec.online_models.arena import ArenaArrays
-from freshrec.online_models.kernels import kernel, rough_log2
 from freshrec.online_models.shared import SharedModels
-from freshrec.online_models.slots import NOBODY
+from freshrec.online_models.structures.arena import ArenaArrays
+from freshrec.online_models.structures.kernels import kernel, rough_log2
+from freshrec.online_models.structures.slots import NOBODY
 from freshrec.recall.background import background
-from freshrec.recall.itemcf import similarities
-from freshrec.recall.served import ServedTowers
+from freshrec.recall.channels.itemcf import similarities
+from freshrec.recall.loaded_model import LoadedTowers
 
 PENALTY = 2.0  # in log-odds, for each unit of a dislike's weight
 OWN_PENALTY = 8.0  # for the disliked item itself, where a query lets it in
@@ -62,7 +62,7 @@ def dislike_penalties(models: SharedModels, dislikes: np.ndarray, slots: np.ndar
 
 
 def _row(models: SharedModels, source: int) -> Row:
-    cells = models.pairs.row(source)
+    cells = models.cooccurrence.row(source)
     cells = cells[(cells["item"] != NOBODY) & (cells["together"] > 0)]
     similarity = similarities(models, np.array([source]), cells["item"])[0]
     likeness = similarity + cells["together"] / cells["together"].sum()
@@ -84,7 +84,7 @@ def _content(models: SharedModels, sources: np.ndarray, slots: np.ndarray, neigh
         values[0], rarities = 0, np.zeros(len(fields.tags), np.float32)
         _share_tags(fields.cells.arrays, fields.tag_sizes, size, rarities, sources, targets, values[0])
         values[0, ~values[0].any(axis=1)] = np.nan
-    if served := models.attachments.get(ServedTowers.name):
+    if served := models.attachments.get(LoadedTowers.name):
         keys = models.catalogue.slots.arrays.key
         first, second = (_directions(served.space.vectors_of(keys[each])) for each in (sources, targets))
         values[1], values[2] = first @ second.T, served.supplied.cosines(sources, targets)

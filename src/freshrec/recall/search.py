@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.online_models.shared import SharedModels
-from freshrec.recall.channels import Recall
-from freshrec.recall.embedding import Embedding
-from freshrec.recall.tally import Candidates
+from freshrec.recall.candidates import Candidates
+from freshrec.recall.channels.embedding import Embedding
+from freshrec.recall.retriever import Retriever
 
 SOURCES = ("words", "query tower")
 DEPTH = 200  # the most relevant matches that are ranked for a short list
@@ -22,7 +22,7 @@ class Matches(NamedTuple):
     relevance: np.ndarray  # [item, source]
     merit: np.ndarray
 
-    def candidates(self, recall: Recall, depth: int, pinned: np.ndarray) -> tuple[Candidates, np.ndarray]:
+    def candidates(self, recall: Retriever, depth: int, pinned: np.ndarray) -> tuple[Candidates, np.ndarray]:
         """The best matches and the pinned items, with the signals of every channel, and their relevance."""
         count = min(max(depth, DEPTH), len(self.slots))
         best = np.argpartition(-self.merit, count - 1)[:count]
@@ -36,9 +36,9 @@ class Matches(NamedTuple):
         return recall.describe(slots)._replace(offers=offers), relevance
 
 
-def find_matches(models: SharedModels, recall: Recall, text: str) -> Matches:
+def find_matches(models: SharedModels, recall: Retriever, text: str) -> Matches:
     """Call once the gate is open and the channels have gathered."""
-    found = [models.words.match(text)]
+    found = [models.word_index.match(text)]
     if isinstance(towers := recall.channels.get(Embedding.name), Embedding):
         slots, learned = towers.matches(text)
         found.append((slots, LEARNED * learned))
@@ -46,11 +46,11 @@ def find_matches(models: SharedModels, recall: Recall, text: str) -> Matches:
     relevance = np.zeros((len(slots), len(SOURCES)))
     sources = np.repeat(np.arange(len(found)), [len(each) for each, _ in found])
     relevance[places, sources] = np.concatenate([each for _, each in found])
-    allowed = recall.gate.allows(slots)
+    allowed = recall.eligibility.allows(slots)
     slots, relevance = slots[allowed], relevance.compress(allowed, axis=0)
     # Equal matches go by their heat, so that the cut keeps those that are likeliest to rank well.
-    heat = models.heat.arrays.levels[:, -1][slots].clip(min=0)
-    return Matches(slots, relevance, relevance[:, 0] + relevance[:, 1] + 1e-12 * heat)
+    popularity = models.popularity.arrays.levels[:, -1][slots].clip(min=0)
+    return Matches(slots, relevance, relevance[:, 0] + relevance[:, 1] + 1e-12 * popularity)
 
 
 def search_scores(relevance: np.ndarray, logits: np.ndarray, say: float) -> np.ndarray:

@@ -11,13 +11,13 @@ import msgspec
 import numpy as np
 
 from freshrec.core.settings.neural import EmbeddingSettings
-from freshrec.online_models.catalogue import Catalogue
-from freshrec.online_models.kernels import kernel, resized
-from freshrec.online_models.slots import NOBODY
-from freshrec.recall.gate import Gate
-from freshrec.recall.index import Index
-from freshrec.recall.space import as_queries
-from freshrec.recall.towers import dot
+from freshrec.online_models.catalogue.items import Catalogue
+from freshrec.online_models.structures.kernels import kernel, resized
+from freshrec.online_models.structures.slots import NOBODY
+from freshrec.recall.eligibility import Eligibility
+from freshrec.recall.two_tower.index import Index
+from freshrec.recall.two_tower.space import as_queries
+from freshrec.recall.two_tower.towers import dot
 
 ABSENT = -1  # the row of an item that has no vector
 REINDEX_SHARE = 16  # the index is built again once one vector in this many came after it
@@ -78,25 +78,25 @@ class VectorTable:
     def mean_product(self, query: np.ndarray) -> float:
         return float(self._sum @ query) / (len(self.row_of) + PRIOR_VECTORS)
 
-    def nearest(self, query: np.ndarray, k: int, gate: Gate) -> np.ndarray:
+    def nearest(self, query: np.ndarray, k: int, eligibility: Eligibility) -> np.ndarray:
         """The slots of the k nearest items that the gate allows. If the index finds too few, it scores them all."""
         self._reindex()
         if indexed := self._indexed:
             later = np.arange(self._serials[: self._size].searchsorted(indexed.added), self._size)
             places = indexed.finder.search(as_queries(query[None], 1), SEARCH_DEPTH * k)[0]
-            rows = self._allowed(np.setdiff1d(self.rows(indexed.keys[places[places >= 0]]), later), gate)
+            rows = self._allowed(np.setdiff1d(self.rows(indexed.keys[places[places >= 0]]), later), eligibility)
             if len(rows) >= k:
-                return self._best(np.concatenate([rows, self._allowed(later, gate)]), query, k)
-        is_narrow = NARROW * len(pool := gate.pool()) < self._size
+                return self._best(np.concatenate([rows, self._allowed(later, eligibility)]), query, k)
+        is_narrow = NARROW * len(pool := eligibility.pool()) < self._size
         rows = self.rows(self._catalogue.slots.arrays.key[pool]) if is_narrow else np.arange(self._size)
-        return self._best(self._allowed(rows, gate), query, k)
+        return self._best(self._allowed(rows, eligibility), query, k)
 
     def _slots(self, rows: np.ndarray) -> np.ndarray:
         return self._catalogue.slots.find(self._keys[rows])
 
-    def _allowed(self, rows: np.ndarray, gate: Gate) -> np.ndarray:
+    def _allowed(self, rows: np.ndarray, eligibility: Eligibility) -> np.ndarray:
         slots = self._slots(rows := rows[rows != ABSENT])
-        return rows[(slots != NOBODY) & gate.allows(slots)]
+        return rows[(slots != NOBODY) & eligibility.allows(slots)]
 
     def _best(self, rows: np.ndarray, query: np.ndarray, k: int) -> np.ndarray:
         if len(rows) > k:
@@ -147,9 +147,9 @@ class SuppliedVectors:
                 self.tables[width] = VectorTable(width, self._catalogue, self._settings, self._repeatable)
             self.tables[width].add(key, vector)
 
-    def nearest(self, sources: np.ndarray, k: int, gate: Gate) -> Iterator[np.ndarray]:
+    def nearest(self, sources: np.ndarray, k: int, eligibility: Eligibility) -> Iterator[np.ndarray]:
         """For each dimension among the sources, the slots of the allowed items nearest to them on average."""
-        return (table.nearest(query, k, gate) for table, query in self._queries(sources))
+        return (table.nearest(query, k, eligibility) for table, query in self._queries(sources))
 
     def likeness(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Rises with the mean cosine: just above 0 up to that of the average item, and about 1 at most.

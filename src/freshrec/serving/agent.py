@@ -19,12 +19,12 @@ from freshrec.core.intake import Unreadable, read_json
 from freshrec.core.queries import Kind, check_query
 from freshrec.core.settings import Settings
 from freshrec.serving.answers import Answers
-from freshrec.streams import event_loop
-from freshrec.streams.deployment import deployment_id
-from freshrec.streams.faust_app import make_app, run_app
-from freshrec.streams.kafka_admin import KafkaAdmin
-from freshrec.streams.kafka_connection import MAX_MESSAGE_BYTES, AccessDenied
-from freshrec.streams.redis_store import RedisStore
+from freshrec.streams.kafka import event_loop
+from freshrec.streams.kafka.admin import KafkaAdmin
+from freshrec.streams.kafka.connection import MAX_MESSAGE_BYTES, AccessDenied
+from freshrec.streams.kafka.deployment import deployment_id
+from freshrec.streams.kafka.faust_app import make_app, run_app
+from freshrec.streams.stores.redis_store import RedisStore
 
 STALE_SECONDS = 60  # nobody still waits for the answer to an older request
 _CLIENT = "freshrec-deployment-"  # begins a client id, and the id of the store follows
@@ -74,7 +74,7 @@ class ServingAgent:
         with closing(KafkaAdmin(self._kafka)) as admin, closing(RedisStore(self._redis)) as store:
             while not self._stop.is_set():
                 self._check(admin, store)
-                may_serve = self._client and self._answers.home.health().ready
+                may_serve = self._client and self._answers.runtime.health().ready
                 if may_serve and (crash := event_loop.run(self._serve(admin, store))):
                     log.warning("the serving agent restarts", extra={"cause": repr(crash)})
                 self._stop.wait(1)

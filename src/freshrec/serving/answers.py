@@ -10,13 +10,13 @@ from freshrec.core.errors import InputError, Unavailable, unknown
 from freshrec.core.events import check_id, checked
 from freshrec.core.queries import Query, Result
 from freshrec.core.settings import Settings
-from freshrec.engine.users import UserState
-from freshrec.recall.channels import channel_names
-from freshrec.serving.lists import ListMaker, Page
+from freshrec.engine.users import StoredUser
+from freshrec.recall.retriever import channel_names
+from freshrec.serving.lists.maker import ListMaker, Page
+from freshrec.serving.lists.scenarios import Scenarios
 from freshrec.serving.lookups import describe_item, describe_user
-from freshrec.serving.scenarios import Scenarios
-from freshrec.streams.home import Home
-from freshrec.streams.routine import Routine
+from freshrec.streams.runtime.periodic_task import PeriodicTask
+from freshrec.streams.runtime.protocol import Runtime
 
 INDEXED_AT_ONCE = 32  # items whose words are indexed in one hold of the lock
 
@@ -31,36 +31,39 @@ def check_scenarios(settings: Settings) -> None:
 class Answers:
     """Safe to call from any thread. Bad queries raise `InputError`."""
 
-    def __init__(self, home: Home) -> None:
-        check_scenarios(home.settings)
-        self.home = home
+    def __init__(self, runtime: Runtime) -> None:
+        check_scenarios(runtime.settings)
+        self.runtime = runtime
         self.observer: Callable[[Query, Page], None] | None = None  # told of each list, for metrics
-        self._scenarios = Scenarios(home.settings)
-        self._history_limit = home.settings.limits.history
+        self._scenarios = Scenarios(runtime.settings)
+        self._history_limit = runtime.settings.limits.history
         self._indexing = threading.Lock()  # two threads that took turns would leave no gap for other queries
-        if home.settings.search.preload:
+        if runtime.settings.search.preload:
             self.build_word_index()
-            Routine(self.build_word_index, 1, threading.Event())  # again after an eviction or a reload
+            PeriodicTask(self.build_word_index, 1, threading.Event())  # again after an eviction or a reload
 
     def answer(self, query: Query) -> Result:
         return self.answer_with(query, self.read_user(query))
 
-    def read_user(self, query: Query) -> UserState | None:
+    def read_user(self, query: Query) -> StoredUser | None:
         """The only step that may wait for the store. None while the store is down."""
         try:
-            return self.home.user_state(query.user) if query.user else UserState()
+            return self.runtime.stored_user(query.user) if query.user else StoredUser()
         except Unavailable:
             return None
 
-    def answer_with(self, query: Query, state: UserState | None) -> Result:
+    def answer_with(self, query: Query, state: StoredUser | None) -> Result:
         """`state` is what `read_user` gave."""
-        home, degraded, state = self.home, state is None, state or UserState()
+        runtime, degraded, state = self.runtime, state is None, state or StoredUser()
         query, plan, variant = self._scenarios.resolve(query)
-        person, now = state.person(query.user, self._history_limit), home.now() if query.at is None else query.at
+        user_state, now = (
+            state.user_state(query.user, self._history_limit),
+            runtime.now() if query.at is None else query.at,
+        )
         while True:
-            with home.lock:
+            with runtime.lock:
                 if not self.needs_word_index(query):
-                    page = ListMaker(home.scorer, query, plan, person, now).make()
+                    page = ListMaker(runtime.scorer, query, plan, user_state, now).make()
                     break
             self.build_word_index()
         if self.observer:
@@ -70,27 +73,27 @@ class Answers:
 
     def needs_word_index(self, query: Query) -> bool:
         """Whether the query must first wait for `build_word_index`."""
-        return query.kind == "search" and not self.home.scorer.models.words.is_built
+        return query.kind == "search" and not self.runtime.scorer.models.word_index.is_built
 
     def build_word_index(self) -> None:
         """A few items at a time, so that other queries and events go on meanwhile. Do not hold the lock."""
         with self._indexing:
-            while not self.home.scorer.models.words.is_built:
-                with self.home.lock:
-                    self.home.scorer.models.words.build(INDEXED_AT_ONCE)
+            while not self.runtime.scorer.models.word_index.is_built:
+                with self.runtime.lock:
+                    self.runtime.scorer.models.word_index.build(INDEXED_AT_ONCE)
                 time.sleep(0.0002)  # the lock is not fair, so a waiting request needs a gap
 
     def item(self, item: object) -> dict[str, Any] | None:
-        with self.home.lock:
-            return describe_item(self.home.scorer, _required_id("item", item))
+        with self.runtime.lock:
+            return describe_item(self.runtime.scorer, _required_id("item", item))
 
     def user(self, user: object) -> dict[str, Any] | None:
         """Raises `Unavailable` while the store is down."""
         name = _required_id("user", user)
-        state = self.home.user_state(name)
-        with self.home.lock:
-            person = state.person(name, self._history_limit)
-            return describe_user(self.home.scorer, name, person, self.home.now()) if state.exists else None
+        state = self.runtime.stored_user(name)
+        with self.runtime.lock:
+            user_state = state.user_state(name, self._history_limit)
+            return describe_user(self.runtime.scorer, name, user_state, self.runtime.now()) if state.exists else None
 
 
 def _required_id(name: str, value: object) -> str:

@@ -6,8 +6,8 @@ from typing import Any
 from freshrec.core.clock import wall_time
 from freshrec.core.settings import Settings
 from freshrec.serving.lookups import describe_item, describe_user
-from freshrec.streams.backup import freeze, open_store
-from freshrec.streams.writer import Writer
+from freshrec.streams.admin.backup import freeze, open_store
+from freshrec.streams.runtime.writer import Writer
 
 
 def inspect_state(settings: Settings, user: str | None, item: str | None) -> dict[str, Any] | None:
@@ -19,11 +19,11 @@ def inspect_state(settings: Settings, user: str | None, item: str | None) -> dic
         if item:
             return describe_item(scorer, item)
         if user:
-            state = writer.user_state(user, store)
-            person = state.person(user, settings.limits.history)
-            return describe_user(scorer, user, person, wall_time()) if state.exists else None
+            state = writer.stored_user(user, store)
+            user_state = state.user_state(user, settings.limits.history)
+            return describe_user(scorer, user, user_state, wall_time()) if state.exists else None
         totals = {
-            family: {key[1]: count for key, count in models.tallies.items() if key[0] == family}
+            family: {key[1]: count for key, count in models.counters.items() if key[0] == family}
             for family in ("events", "rejected")
         }
         return {"items": len(models.catalogue) - 1, **totals, "rejections": store.rejections()[:20]}

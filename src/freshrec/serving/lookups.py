@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from freshrec.core.times import format_duration
-from freshrec.engine.scoring import Scorer
-from freshrec.online_models.catalogue import DELETED
-from freshrec.online_models.profile import FIRST_WINDOW
-from freshrec.online_models.slots import NOBODY
-from freshrec.recall.itemcf import similarities
-from freshrec.recall.visit import Person, make_visit
+from freshrec.online_models.catalogue.items import DELETED
+from freshrec.online_models.structures.slots import NOBODY
+from freshrec.online_models.users.profile import FIRST_WINDOW
+from freshrec.ranking.scoring import Scorer
+from freshrec.recall.channels.itemcf import similarities
+from freshrec.recall.request import UserState, make_request
 
 NEIGHBOURS = 20
 TAGS_A_FIELD = 20
@@ -23,9 +23,9 @@ def describe_item(scorer: Scorer, item: str) -> dict[str, Any] | None:
     slot = slots[0]
     if slot == NOBODY or catalogue.items[slot]["flags"] & DELETED:
         return None
-    scorer.recall.gate.open(models.latest)
-    others = models.pairs.row(slot)["item"]
-    others = others[(others != NOBODY) & scorer.recall.gate.allows(others)]
+    scorer.recall.eligibility.open(models.latest)
+    others = models.cooccurrence.row(slot)["item"]
+    others = others[(others != NOBODY) & scorer.recall.eligibility.allows(others)]
     scored = zip(
         [catalogue.names[other] for other in others], similarities(models, slots, others)[0].tolist(), strict=True
     )
@@ -39,16 +39,16 @@ def describe_item(scorer: Scorer, item: str) -> dict[str, Any] | None:
     }
 
 
-def describe_user(scorer: Scorer, user: str, person: Person, now: float) -> dict[str, Any]:
+def describe_user(scorer: Scorer, user: str, user_state: UserState, now: float) -> dict[str, Any]:
     """`history` is oldest first. An item that has left the catalogue's budget has no id there."""
     models, profile = scorer.models, scorer.recall.profile
-    trail = make_visit(models, person, now, {}).trail
-    kinds = [models.kinds.name.get(code, "(other)") for code in person.history["kind"].tolist()]
-    history = [
+    history = make_request(models, user_state, now, {}).history
+    kinds = [models.kinds.name.get(code, "(other)") for code in user_state.history["kind"].tolist()]
+    entries = [
         {"item": models.catalogue.names[slot] or None, "type": kind, "time": time}
-        for slot, kind, time in zip(trail.slots.tolist(), kinds, person.history["time"].tolist(), strict=True)
+        for slot, kind, time in zip(history.slots.tolist(), kinds, user_state.history["time"].tolist(), strict=True)
     ]
-    profile.build(trail, models.fields)
+    profile.build(history, models.fields)
     buckets = {}
     for column, window in enumerate(scorer.settings.profile.windows, FIRST_WINDOW):
         amounts = profile.arrays.amounts[profile.tags, column]
@@ -57,6 +57,6 @@ def describe_user(scorer: Scorer, user: str, person: Person, now: float) -> dict
             name, value = models.fields.tags[profile.tags[place]]
             if len(by_field[name]) < TAGS_A_FIELD:
                 by_field[name][value] = float(amounts[place])
-        activity = Counter(kind for kind, age in zip(kinds, trail.ages, strict=True) if age <= window)
+        activity = Counter(kind for kind, age in zip(kinds, history.ages, strict=True) if age <= window)
         buckets[format_duration(window)] = {"activity": dict(activity), "fields": dict(by_field)}
-    return {"user": user, "fields": dict(person.fields), "history": history, "profile": buckets}
+    return {"user": user, "fields": dict(user_state.fields), "history": entries, "profile": buckets}

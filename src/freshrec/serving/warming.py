@@ -10,10 +10,10 @@ from freshrec.core.settings import Settings
 from freshrec.core.settings.scenarios import Scenario
 from freshrec.core.settings.section import Seconds
 from freshrec.core.times import HOUR
-from freshrec.engine.budget import WARM_UP
+from freshrec.engine.sampling import WARM_UP
 from freshrec.serving.answers import Answers
 from freshrec.serving.compile_progress import compile_progress
-from freshrec.streams.embedded import EmbeddedHome
+from freshrec.streams.runtime.embedded import EmbeddedRuntime
 
 _SUBJECTS: dict[str, dict[str, Any]] = {
     "rank": {"items": ["0", "1"]},
@@ -43,9 +43,9 @@ def warm_up(settings: Settings) -> None:
 
     ranker = replace(settings.ranker, wait=Seconds(1))  # so that impressions are learned
     hasty = replace(settings, ranker=ranker, scenarios={"varied": Scenario(diversity=0.5)}, experiments={})
-    with EmbeddedHome(hasty, clock="events") as home:
-        home.ingest(check_events(events, settings.weights), "warm-up")
-        answers = Answers(home)
+    with EmbeddedRuntime(hasty, clock="events") as runtime:
+        runtime.ingest(check_events(events, settings.weights), "warm-up")
+        answers = Answers(runtime)
         for kind in get_args(Kind):
             options = {"user": 0, "n": 10, **_SUBJECTS.get(kind, {})}
             first = answers.answer(check_query(kind, options))
@@ -55,5 +55,5 @@ def warm_up(settings: Settings) -> None:
             answers.answer(check_query("recommend", {"user": user}))
         answers.item(0)
         answers.user(0)
-        for learner in home.scorer.models.learners.values():
+        for learner in runtime.scorer.models.learners.values():
             learner.add_steps(learner.take_steps())

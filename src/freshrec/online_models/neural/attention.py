@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from freshrec.online_models.slots import State
+from freshrec.online_models.structures.slots import State
 
 Array: TypeAlias = Any  # all NumPy arrays, or all torch tensors
 

@@ -8,9 +8,16 @@ import numpy as np
 
 from freshrec.core.events import Fields
 from freshrec.core.keys import keys_of
-from freshrec.online_models.fields import MAX_TAG_CHARACTERS, MAX_TAGS_A_FIELD, RESERVED, as_number, as_text, values_of
-from freshrec.online_models.kernels import kernel, mix
+from freshrec.online_models.catalogue.fields import (
+    MAX_TAG_CHARACTERS,
+    MAX_TAGS_A_FIELD,
+    RESERVED,
+    as_number,
+    as_text,
+    values_of,
+)
 from freshrec.online_models.neural.bags import CELL, cells_of
+from freshrec.online_models.structures.kernels import kernel, mix
 
 MAX_CHARACTERS = 160
 MAX_VALUES = 128

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from freshrec.online_models.kernels import bulk_kernel
+from freshrec.online_models.structures.kernels import bulk_kernel
 
 
 @bulk_kernel

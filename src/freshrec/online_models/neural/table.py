@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrec.online_models.kernels import bulk_kernel, kernel, mix, resized
 from freshrec.online_models.neural.bags import Bags
-from freshrec.online_models.slots import NOBODY, SlotArrays, Slots, State, admit, find
+from freshrec.online_models.structures.kernels import bulk_kernel, kernel, mix, resized
+from freshrec.online_models.structures.slots import NOBODY, SlotArrays, Slots, State, admit, find
 
 INITIAL_LENGTH = 0.5
 _MEMORY = 0.999  # squared gradients fade, so that a stream never stops teaching

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from freshrec.online_models.neural.table import Table
-from freshrec.online_models.slots import State
+from freshrec.online_models.structures.slots import State
 
 
 def prefixed(prefix: str, state: State) -> State:

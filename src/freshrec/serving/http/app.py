@@ -16,16 +16,16 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from freshrec.core.errors import FreshrecError, InputError, Unavailable, unknown
 from freshrec.core.queries import Kind, check_query
-from freshrec.serving.access import Refusal, Right
+from freshrec.serving.http.access import Refusal, Right
 from freshrec.serving.http.limits import held_body
 from freshrec.serving.http.pages import page_routes
 from freshrec.serving.http.parameters import read_object, read_options, read_pairs
 from freshrec.serving.http.service import LOADING, Service
 from freshrec.serving.http.spec import ITEMS_A_PAGE
-from freshrec.serving.metrics import StatusMetrics
-from freshrec.serving.probes import JSON, Gauges, make_registry
-from freshrec.serving.status import variants_of
-from freshrec.streams.home import Home, visible_items
+from freshrec.serving.monitoring.metrics import StatusMetrics
+from freshrec.serving.monitoring.probes import JSON, Gauges, make_registry
+from freshrec.serving.monitoring.status import variants_of
+from freshrec.streams.runtime.protocol import Runtime, visible_items
 
 logger = logging.getLogger(__name__)
 _encode = msgspec.json.Encoder(enc_hook=lambda value: value.tolist()).encode  # a model's status may hold NumPy's
@@ -111,7 +111,9 @@ def _data_routes(service: Service) -> list[HTTPRouteHandler]:
         if not (n.isascii() and n.isdecimal() and len(n) < 10 and 0 < int(n) <= ITEMS_A_PAGE):
             raise InputError(f"n: must be a whole number from 1 to {ITEMS_A_PAGE}")
         service.require_ready()
-        return _json({"items": await service.read(_items_after, service.answers.home, given.get("after", ""), int(n))})
+        return _json(
+            {"items": await service.read(_items_after, service.answers.runtime, given.get("after", ""), int(n))}
+        )
 
     return [events, item, user, items]
 
@@ -145,13 +147,13 @@ def _operation_routes(service: Service) -> list[HTTPRouteHandler]:
     @get("/v1/variants")
     async def variants(request: Request) -> Response:
         _admit(service, request, "admin")
-        return _json({"variants": await service.read(variants_of, service.answers.home)})
+        return _json({"variants": await service.read(variants_of, service.answers.runtime)})
 
     return [healthz, readyz, metrics, status, variants]
 
 
-def _items_after(home: Home, after: str, n: int) -> list[str]:
-    return heapq.nsmallest(n, (item for item in visible_items(home) if item > after))
+def _items_after(runtime: Runtime, after: str, n: int) -> list[str]:
+    return heapq.nsmallest(n, (item for item in visible_items(runtime) if item > after))
 
 
 def _headers(scope: Scope) -> dict[str, str]:

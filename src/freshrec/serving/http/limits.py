@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
-from freshrec.serving.access import Refusal
+from freshrec.serving.http.access import Refusal
 
 MAX_BODY_BYTES = 16 << 20
 MAX_EVENTS = 100_000  # in one request

@@ -19,7 +19,7 @@ _HEADERS = {
 
 def page_routes() -> list[HTTPRouteHandler]:
     routes = [_fixed(["/docs/openapi.json", "/openapi.json"], msgspec.json.encode(openapi()), "application/json")]
-    for file in files("freshrec.serving").joinpath("dashboard").iterdir():
+    for file in files("freshrec.serving").joinpath("console").iterdir():
         if media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
             routes.append(_fixed([_PAGES.get(file.name, f"/static/{file.name}")], file.read_bytes(), media_type))
     return routes

@@ -16,7 +16,7 @@ from freshrec.core.errors import InputError
 from freshrec.core.settings import Settings
 from freshrec.serving.http.app import make_app
 from freshrec.serving.http.service import Service
-from freshrec.streams.event_loop import new_event_loop
+from freshrec.streams.kafka.event_loop import new_event_loop
 
 DRAIN_SECONDS = 5.0
 _BACKLOG = 2048

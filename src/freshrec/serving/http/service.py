@@ -12,13 +12,13 @@ from freshrec.core.events import BUILT_IN_TYPES
 from freshrec.core.intake import Receipt, check_events, read_json
 from freshrec.core.queries import Query, Result
 from freshrec.core.settings import Settings
-from freshrec.engine.users import UserState
-from freshrec.serving.access import Access, Refusal
+from freshrec.engine.users import StoredUser
 from freshrec.serving.answers import Answers
+from freshrec.serving.http.access import Access, Refusal
 from freshrec.serving.http.limits import HELD_BYTES, MAX_EVENTS, MAX_LINES, Budget
-from freshrec.serving.metrics import Meters
-from freshrec.serving.status import Watch
-from freshrec.streams.home import Health
+from freshrec.serving.monitoring.metrics import Meters
+from freshrec.serving.monitoring.status import Watch
+from freshrec.streams.runtime.protocol import Health
 
 T = TypeVar("T")
 ADMIN_TYPES = BUILT_IN_TYPES - {"impression"}
@@ -49,7 +49,7 @@ class Service:
 
     def open(self, answers: Answers) -> None:
         answers.observer = self.meters.observe
-        self.watch, self._answers = Watch(answers.home), answers
+        self.watch, self._answers = Watch(answers.runtime), answers
 
     def close(self) -> None:
         for threads in (self._writers, self._readers, self._user_readers, self._indexer):
@@ -62,7 +62,7 @@ class Service:
         return self._answers
 
     def health(self) -> Health:
-        return self._answers.home.health() if self._answers else Health(ready=False)
+        return self._answers.runtime.health() if self._answers else Health(ready=False)
 
     def require_ready(self) -> None:
         """Call before saying that there is nothing: models that have not loaded hold nothing either."""
@@ -81,12 +81,12 @@ class Service:
                 answer = partial(answers.answer_with, query, await self._read_user(query))
             else:
                 answer = partial(answers.answer, query)
-            if not self._stalled and answers.home.lock.acquire(timeout=PATIENCE):
+            if not self._stalled and answers.runtime.lock.acquire(timeout=PATIENCE):
                 try:
                     if not answers.needs_word_index(query):  # an eviction may have dropped it since
                         return answer()
                 finally:
-                    answers.home.lock.release()
+                    answers.runtime.lock.release()
                 return await asyncio.wrap_future(self._indexer.submit(answer))
             self._stalled = True
             try:
@@ -94,7 +94,7 @@ class Service:
             finally:
                 self._stalled = False
 
-    async def _read_user(self, query: Query) -> UserState | None:
+    async def _read_user(self, query: Query) -> StoredUser | None:
         """None if Redis is down, or so slow that the reads pile up."""
         reading = asyncio.wrap_future(self._user_readers.submit(self.answers.read_user, query))
         with suppress(TimeoutError):
@@ -111,14 +111,14 @@ class Service:
             return await asyncio.wrap_future(self._writers.submit(self._ingest, body, is_admin))
 
     def _ingest(self, body: bytes, is_admin: bool) -> Receipt:
-        home = self.answers.home
+        runtime = self.answers.runtime
         if max(body.count(b"\n"), body.count(b"\r")) > MAX_LINES or len(raws := read_json(body)) > MAX_EVENTS:
             raise Refusal(413, f"body: has more than {MAX_EVENTS} events or {MAX_LINES} lines")
         intake = check_events(raws, self._feedback_types)
         if not is_admin and (barred := ADMIN_TYPES.intersection(event.type for event in intake.events)):
             raise Refusal(403, f"type: {min(barred)} needs an admin key, so none of these events was taken")
         if not is_admin:
-            arrival = home.now()
+            arrival = runtime.now()
             for event in intake.events:
                 event.public_arrival = arrival
-        return home.ingest(intake, "http")
+        return runtime.ingest(intake, "http")

@@ -9,7 +9,7 @@ from freshrec.core.intake import Receipt
 from freshrec.core.methods import QueryMethods
 from freshrec.serving.http.limits import MAX_BODY_BYTES, MAX_EVENTS
 from freshrec.serving.http.parameters import OBJECTS
-from freshrec.streams.home import Health
+from freshrec.streams.runtime.protocol import Health
 
 Schema = dict[str, Any]
 ITEMS_A_PAGE = 10_000

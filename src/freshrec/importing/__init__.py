@@ -1,0 +1,1 @@
+"""Files and topics in their own shape, and the replay that sends them to a target."""

@@ -1,0 +1,1 @@
+"""Items, their fields, and the index of their words."""

@@ -1,0 +1,281 @@
+"""Which items exist, whether each may be shown, and their exact lifetime counts."""
+
+import math
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from freshrec.core.clock import SKEW
+from freshrec.core.events import Fields
+from freshrec.core.keys import key_of, keys_of
+from freshrec.core.times import parse_time
+from freshrec.online_models.changes import Shown
+from freshrec.online_models.feedback_types import kind_code
+from freshrec.online_models.structures.field_times import NEVER
+from freshrec.online_models.structures.kernels import kernel, resized
+from freshrec.online_models.structures.slots import NOBODY, SlotArrays, Slots, State, admit, find
+from freshrec.online_models.trust import TRUSTED
+
+DESCRIBED = 1  # these are an item's flags: it had an item event
+HIDDEN = 2
+DELETED = 4
+DATED = 8  # it has `published`
+PUBLIC = 16  # only events from a feedback key have named it
+
+ITEM = np.dtype(
+    [
+        ("first_seen", "f8"),
+        ("published", "f8"),  # `first_seen` unless the item is DATED
+        ("expires", "f8"),
+        ("shown", "i8"),
+        ("picked", "i8"),  # impressions that drew positive feedback
+        ("flags", "i8"),
+        ("updated", "f8"),  # the time of its latest item event
+        ("cleared", "f8"),  # of its latest deletion: an older item event changes nothing
+    ]
+)
+# What is kept of an evicted item that must stay out of lists if it returns.
+WITHDRAWN = np.dtype([("key", "u8"), ("flags", "i8"), ("expires", "f8"), ("published", "f8"), ("cleared", "f8")])
+
+
+class Resolved(NamedTuple):
+    """Feedback rows, with their items as slots."""
+
+    rows: np.ndarray
+    slots: np.ndarray
+    preceding: np.ndarray
+    preceding_slots: np.ndarray
+
+
+class Catalogue:
+    def __init__(self, budget: int, kinds: list[str]) -> None:
+        self.slots = Slots(budget)
+        self.names = [""]
+        self.items = np.zeros(self.slots.capacity, ITEM)
+        self.items["expires"][NOBODY] = math.inf
+        self._withdrawn = np.zeros(0, WITHDRAWN)  # by key
+        self.listed = 0  # how many items are described, and neither hidden nor deleted
+        self._set_kinds(kinds)
+        self.counts = np.zeros((self.slots.capacity, len(self.kinds)), np.int64)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def find(self, items: list[str]) -> np.ndarray:
+        return self.slots.find(keys_of(items))
+
+    def admit(self, rows: np.ndarray, names: list[str], preceding: np.ndarray, trust: np.ndarray | None) -> Resolved:
+        """Admits and counts the items of as many rows as there is room for."""
+        slots, preceding_slots = np.empty(len(rows), np.int32), np.empty(len(preceding), np.int32)
+        done = _resolve(self.slots.arrays, Resolved(rows, slots, preceding, preceding_slots))
+        resolved = Resolved(rows[:done], slots[:done], preceding, preceding_slots)
+        if len(self.slots) > len(self.names):
+            new = (resolved.slots >= len(self.names)).nonzero()[0]
+            first = new[np.unique(resolved.slots[new], return_index=True)[1]]
+            self._welcome([names[row] for row in first.tolist()], rows["time"][first], trust is not None)
+        _count(self.items, self.counts, self._column, resolved)
+        if trust is not None:
+            _confirm_rows(self.items, resolved, trust)
+        return resolved
+
+    def show(self, shown: Shown, first: int) -> int:
+        """Admits and counts a list's items from `first` on, as far as there is room. Returns where it stopped."""
+        items = shown.items[first:]
+        slots = np.empty(len(items), np.int32)
+        done = _show(self.slots.arrays, keys_of(items), self.items, slots)
+        if len(self.slots) > len(self.names):
+            new = [items[place] for place in (slots[:done] >= len(self.names)).nonzero()[0]]
+            self._welcome(new, shown.time, bool(shown.public))
+        if shown.public is False:
+            _confirm_all(self.items, slots[:done], float(shown.time))
+        for place in shown.clicked:
+            if first <= place < first + done:
+                self.items["picked"][slots[place - first]] += 1
+        return first + done
+
+    def admit_one(self, name: str, time: float, is_dated: bool) -> int:
+        """For an item event. Only if it `is_dated` can it make an item older."""
+        slot = admit(self.slots.arrays, np.uint64(key_of(name)))
+        if slot == len(self.names):
+            self._welcome([name], time, public=False)
+        elif slot != NOBODY:
+            _confirm(self.items, slot, float(time) if is_dated else math.inf)
+        return slot
+
+    def describe(self, slot: int, update: Fields) -> None:
+        """Takes the reserved fields of an item event."""
+        item = self.items[slot]
+        flags = item["flags"] & ~DELETED | DESCRIBED
+        if "hidden" in update:
+            flags = flags | HIDDEN if update["hidden"] else flags & ~HIDDEN
+        if "expires" in update:
+            item["expires"] = math.inf if update["expires"] is None else parse_time(update["expires"])
+        if "published" in update:
+            dated = update["published"] is not None
+            flags = flags | DATED if dated else flags & ~DATED
+            item["published"] = parse_time(update["published"]) if dated else item["first_seen"]
+        self._set_flags(item, flags)
+
+    def delete(self, slot: int) -> None:
+        self.describe(slot, dict.fromkeys(("hidden", "expires", "published")))
+        self._set_flags(self.items[slot], DELETED)
+
+    def rewind(self, time: float) -> None:
+        items = self.items[: len(self)]
+        items["first_seen"] = items["first_seen"].clip(max=time)
+        items["published"] = np.where(items["flags"] & DATED, items["published"], items["first_seen"])
+
+    def counts_of(self, slot: int) -> dict[str, int]:
+        counts = {"impression": int(self.items["shown"][slot])}
+        counts.update(zip(self.kinds, self.counts[slot].tolist(), strict=True))
+        return {kind: count for kind, count in counts.items() if count}
+
+    def visible(self) -> list[str]:
+        return [self.names[slot] for slot in np.flatnonzero(_is_listed(self.items["flags"][: len(self)])).tolist()]
+
+    def is_withdrawn(self, keys: np.ndarray, now: float) -> np.ndarray:
+        """Which keys belong to evicted items that were hidden or deleted, have expired, or are not yet published."""
+        if not len(self._withdrawn):
+            return np.zeros(len(keys), np.bool_)
+        found = self._withdrawn[self._places_among_withdrawn(keys)]
+        is_out = (found["flags"] & (HIDDEN | DELETED) != 0) | (found["expires"] <= now)
+        return (found["key"] == keys) & (is_out | (found["published"] > now + SKEW))
+
+    def make_room(self, to_describe: bool) -> np.ndarray:
+        """Grows, or at the budget evicts the least recently active, undescribed items first. Returns those that stay.
+
+        A described item never leaves for an undescribed one. If need be, those get an eighth of the budget on top.
+        """
+        size, budget = len(self), self.slots.budget
+        keys, items, stay, least = self.slots.arrays.key[:size], self.items[:size], np.arange(size), 0
+        if size > budget:
+            described, staying = items["flags"][1:] & DESCRIBED, budget * 7 // 8
+            if (count := int(np.count_nonzero(described))) + to_describe <= budget:
+                staying = max(staying, count)
+            stay = np.sort(np.append(np.lexsort((self.slots.arrays.active[1:size], described))[-staying:] + 1, NOBODY))
+            least = 0 if to_describe else len(stay) + budget // 8
+            self._withdraw(np.delete(keys, stay), np.delete(items, stay))
+        self.slots.keep(stay, least)
+        self.names = [self.names[slot] for slot in stay.tolist()]
+        self.items = resized(self.items[stay], self.slots.capacity)
+        self.counts = resized(self.counts[stay], self.slots.capacity)
+        self.listed = int(_is_listed(self.items["flags"]).sum())
+        return stay
+
+    def dump(self) -> State:
+        text = np.frombuffer(msgspec.msgpack.encode([self.names, self.kinds]), np.uint8)
+        arrays = {"items": self.items[: len(self)], "counts": self.counts[: len(self)], "withdrawn": self._withdrawn}
+        return self.slots.dump() | arrays | {"text": text, "capacity": np.array(self.slots.capacity)}
+
+    def load(self, state: State) -> None:
+        self.slots.load(state, min(int(state["capacity"]), self.slots.budget * 9 // 8 + 1))
+        self.names, stored_kinds = msgspec.msgpack.decode(state["text"].data)
+        self._set_kinds([*stored_kinds, *self.kinds])
+        self.items = resized(state["items"], self.slots.capacity)
+        self.counts = np.zeros((self.slots.capacity, len(self.kinds)), np.int64)
+        self.counts[: len(self), : len(stored_kinds)] = state["counts"]
+        self._withdrawn = state["withdrawn"]
+        self.listed = int(_is_listed(state["items"]["flags"]).sum())
+
+    def _set_flags(self, item: np.void, flags: int) -> None:
+        self.listed += int(_is_listed(flags)) - int(_is_listed(item["flags"]))
+        item["flags"] = flags
+
+    def _withdraw(self, keys: np.ndarray, items: np.ndarray) -> None:
+        """An item was under embargo if its `published` lies after its latest item event."""
+        is_ahead = (items["flags"] & DATED != 0) & (items["published"] > items["updated"].clip(min=items["first_seen"]))
+        embargo = np.where(is_ahead, items["published"], NEVER)
+        marked = (items["flags"] & (HIDDEN | DELETED) != 0) | (items["expires"] < math.inf) | (embargo > NEVER)
+        columns = [keys, items["flags"], items["expires"], embargo, np.maximum(items["updated"], items["cleared"])]
+        if marked.any():
+            gone = np.rec.fromarrays(columns, WITHDRAWN)[marked]
+            self._withdrawn = np.sort(np.concatenate([self._withdrawn, gone]), order="key")
+
+    def _set_kinds(self, kinds: list[str]) -> None:
+        """Column 0 takes any type that another process knows and this one's config does not."""
+        self.kinds = list(dict.fromkeys(["(other)", *kinds]))
+        self._column = np.zeros(1 << 16, np.uint8)
+        self._column[[kind_code(kind) for kind in self.kinds[1:]]] = range(1, len(self.kinds))
+
+    def _places_among_withdrawn(self, keys: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self._withdrawn["key"], keys).clip(max=len(self._withdrawn) - 1)
+
+    def _welcome(self, names: list[str], times: np.ndarray | float, public: bool) -> None:
+        start, stop = len(self.names), len(self.names) + len(names)
+        self.names += names
+        new = self.items[start:stop]
+        new["first_seen"] = new["published"] = times
+        new["expires"], new["updated"], new["cleared"], new["flags"] = math.inf, NEVER, NEVER, PUBLIC * public
+        if len(self._withdrawn):
+            keys, withdrawn = self.slots.arrays.key[start:stop], self._withdrawn
+            places = self._places_among_withdrawn(keys)
+            if (back := withdrawn["key"][places] == keys).any():
+                marks = withdrawn[places[back]]
+                new["flags"][back] |= marks["flags"] & (HIDDEN | DELETED) | DATED * (marks["published"] > NEVER)
+                new["expires"][back], new["cleared"][back] = marks["expires"], marks["cleared"]
+                new["published"][back] = np.where(
+                    marks["published"] > NEVER, marks["published"], new["published"][back]
+                )
+                self._withdrawn = np.delete(withdrawn, places[back])
+
+
+def _is_listed(flags: Any) -> Any:
+    return flags & (DESCRIBED | HIDDEN | DELETED) == DESCRIBED
+
+
+@kernel
+def _confirm(items: np.ndarray, slot: int, time: float) -> None:
+    """A trusted event shows that the item exists, and that it did at the event's time."""
+    item = items[slot]
+    item["flags"] &= ~PUBLIC
+    if time < item["first_seen"]:
+        item["first_seen"] = time
+        if not item["flags"] & DATED:
+            item["published"] = time
+
+
+@kernel
+def _confirm_all(items: np.ndarray, slots: np.ndarray, time: float) -> None:
+    for slot in slots:
+        _confirm(items, slot, time)
+
+
+@kernel
+def _confirm_rows(items: np.ndarray, feedback: Resolved, trust: np.ndarray) -> None:
+    for index in range(len(feedback.rows)):
+        if trust[index] == TRUSTED:
+            _confirm(items, feedback.slots[index], feedback.rows[index]["time"])
+
+
+@kernel
+def _resolve(slots: SlotArrays, feedback: Resolved) -> int:
+    end = 0
+    for index in range(len(feedback.rows)):
+        row = feedback.rows[index]
+        feedback.slots[index] = admit(slots, row["item"])
+        if feedback.slots[index] == NOBODY:
+            return index
+        for place in range(end, end + row["preceding"]):
+            feedback.preceding_slots[place] = find(slots, feedback.preceding[place]["item"])
+        end += row["preceding"]
+    return len(feedback.rows)
+
+
+@kernel
+def _show(slots: SlotArrays, keys: np.ndarray, items: np.ndarray, found: np.ndarray) -> int:
+    for index in range(len(keys)):
+        found[index] = admit(slots, keys[index])
+        if found[index] == NOBODY:
+            return index
+        items[found[index]]["shown"] += 1
+    return len(keys)
+
+
+@kernel
+def _count(items: np.ndarray, counts: np.ndarray, column: np.ndarray, feedback: Resolved) -> None:
+    for index in range(len(feedback.rows)):
+        row, slot = feedback.rows[index], feedback.slots[index]
+        counts[slot, column[row["kind"]]] += 1
+        if row["joined"]:
+            items[slot]["picked"] += 1

@@ -1,0 +1,85 @@
+"""The latest new items, each with the popularity that its fields promise."""
+
+from collections import deque
+
+import numpy as np
+
+from freshrec.online_models.catalogue.fields import ItemFields
+from freshrec.online_models.catalogue.items import DATED, Catalogue
+from freshrec.online_models.structures.kernels import kernel
+from freshrec.online_models.structures.slots import NOBODY, State
+
+KEPT = 1024
+BULK_ITEMS, BULK_SECONDS = 20, 10.0  # so many undated items so close together are an import, not news
+PEER_TAGS, PEERS = 8, 32  # an item's tags whose record counts, and the latest items of each
+PRIOR_PICKS = 5.0
+
+NEW_ITEM = np.dtype([("slot", "i4"), ("promise", "f4")])
+
+
+class NewItems:
+    def __init__(self, max_age: float) -> None:
+        self._max_age = max_age
+        self.ring = np.zeros(KEPT, NEW_ITEM)
+        self.arrivals = 0
+        self._undated: deque[float] = deque(maxlen=BULK_ITEMS)  # when the latest undated items arrived
+
+    def __bool__(self) -> bool:
+        return self.arrivals > 0
+
+    def welcome(self, slot: int, time: float, catalogue: Catalogue, fields: ItemFields) -> None:
+        """For an item that has just been described for the first time, or given a date."""
+        item = catalogue.items[slot]
+        if not item["flags"] & DATED:
+            self._undated.append(time)
+            if len(self._undated) == BULK_ITEMS and max(self._undated) - min(self._undated) <= BULK_SECONDS:
+                _drop_undated(self.ring, self.arrivals, catalogue.items, min(self._undated))
+                return
+        if time - item["published"] < self._max_age:
+            tags = sorted(fields.tags_of(slot), key=fields.tags.__getitem__)[:PEER_TAGS]
+            peers = np.frombuffer(b"".join([fields.postings[tag][-PEERS:] for tag in tags]), np.int32)
+            promise = _promise(slot, peers, catalogue.items, catalogue.counts, len(catalogue))
+            _enter(self.ring, self.arrivals, slot, promise)
+            self.arrivals += 1
+
+    def renumber(self, new_slot: np.ndarray) -> None:
+        self.ring["slot"] = new_slot[self.ring["slot"]]
+
+    def dump(self) -> State:
+        return {"ring": self.ring, "next": np.array(self.arrivals), "undated": np.array(self._undated)}
+
+    def load(self, state: State) -> None:
+        self.ring, self.arrivals = state["ring"], int(state["next"])
+        self._undated.extend(state["undated"].tolist())
+
+
+@kernel
+def _enter(ring: np.ndarray, turn: int, slot: int, promise: float) -> None:
+    for place in range(KEPT):
+        if ring[place]["slot"] == slot:
+            ring[place]["slot"] = NOBODY
+    ring[turn % KEPT]["slot"], ring[turn % KEPT]["promise"] = slot, promise
+
+
+@kernel
+def _drop_undated(ring: np.ndarray, turn: int, items: np.ndarray, since: float) -> None:
+    for earlier in range(max(turn - 2 * BULK_ITEMS, 0), turn):
+        item = items[ring[earlier % KEPT]["slot"]]
+        if not item["flags"] & DATED and item["first_seen"] >= since:
+            ring[earlier % KEPT]["slot"] = NOBODY
+
+
+@kernel
+def _promise(slot: int, peers: np.ndarray, items: np.ndarray, counts: np.ndarray, size: int) -> float:
+    """How the latest items with its tags have done, against the latest items of any kind: 1 is average."""
+    first = max(size - PEER_TAGS * PEERS, 1)
+    picks = tries = 0
+    for other in range(first, size):
+        picks, tries = picks + items[other]["picked"], tries + items[other]["shown"]
+    rate = picks / tries if tries else counts[first:size].sum() / (size - first)
+    found = expected = PRIOR_PICKS
+    for peer in peers:
+        if peer != slot:
+            found += items[peer]["picked"] if tries else counts[peer].sum()
+            expected += rate * items[peer]["shown"] if tries else rate
+    return found / expected

@@ -1,0 +1,1 @@
+"""Decayed counts: popularity, co-occurrence, cohorts and recent users."""

@@ -1,0 +1,176 @@
+"""Incremental UserCF counts: each item's latest visitors, and each recent visitor's latest items."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from freshrec.core.settings.models import UserCFSettings
+from freshrec.online_models.catalogue.items import Resolved
+from freshrec.online_models.structures.arena import Arena, ArenaArrays
+from freshrec.online_models.structures.field_times import BY_ARRIVAL, Moment
+from freshrec.online_models.structures.kernels import kernel, prefetch, resized
+from freshrec.online_models.structures.slots import (
+    NOBODY,
+    SlotArrays,
+    Slots,
+    State,
+    admit,
+    find,
+    prefetch_key,
+    renumbering,
+)
+
+VISIT = np.dtype([("item", "i4"), ("time", "u4")])
+VISITOR = np.dtype([("visits", "i8"), ("last", "f8")])
+_LAST_SECOND = 2**32 - 1
+_LONG_AGO = -1e300
+_AHEAD = 4
+_ARRIVAL = np.dtype([("user", "u8"), ("item", "i4"), ("time", "f8")])
+
+
+class RecentUserArrays(NamedTuple):
+    slots: SlotArrays
+    people: np.ndarray
+    visits: np.ndarray  # [visitor, ring of latest visits]
+    by_item: ArenaArrays  # for each item, a ring of visitors
+    limit: int  # visitors in an item's ring
+
+
+class RecentUsers:
+    def __init__(self, settings: UserCFSettings, capacity: int) -> None:
+        self.slots = Slots(settings.visitors)
+        self.by_item = Arena(np.dtype("i4"), [("visits", "i8")])
+        self.by_item.keep(np.arange(1), capacity)
+        self._limit = settings.visitors_per_item
+        self._people = np.zeros(self.slots.capacity, VISITOR)
+        self._visits = np.zeros((self.slots.capacity, settings.history), VISIT)
+
+    @property
+    def arrays(self) -> RecentUserArrays:
+        return RecentUserArrays(self.slots.arrays, self._people, self._visits, self.by_item.arrays, self._limit)
+
+    def learn(self, feedback: Resolved) -> None:
+        arrivals = np.empty(len(feedback.rows), _ARRIVAL)
+        self._arrive(arrivals[: _list_arrivals(feedback, arrivals)])
+
+    def forget(self, user: int, moment: Moment = BY_ARRIVAL) -> np.ndarray:
+        """Removes a user's visits from before a moment, and returns them, oldest first.
+
+        The user gives up their slot. Items that they visited too long ago to be listed still name it, but it is empty,
+        and too old to be anyone's neighbour.
+        """
+        visitor = self.slots.find(np.array([user], np.uint64))[0]
+        visits = np.roll(self._visits[visitor], -self._people["visits"][visitor])
+        visits = visits[visits["item"] != NOBODY]
+        if visitor != NOBODY:
+            self._people[visitor], self._visits[visitor] = (1, _LONG_AGO), 0
+            self.slots.arrays.key[visitor] = visitor  # no hash is this small, and unlike zeros these do not collide
+            self.slots.arrays.active[visitor] = 0
+            for ring in map(self.by_item.row, visits["item"].tolist()):
+                ring[ring == visitor] = NOBODY
+        before = moment.overrides(visits["time"])
+        self._add(user, visits[~before])
+        return visits[before]
+
+    def merge(self, source: int, target: int, moment: Moment) -> None:
+        self._add(target, self.forget(source, moment))
+
+    def rewind(self, time: float) -> None:
+        for times in (self._people["last"], self._visits["time"]):
+            times[times > time] = max(time, 0)
+
+    def renumber(self, new_slot: np.ndarray) -> None:
+        visits = self._visits[: len(self.slots)]
+        visits["item"] = new_slot[visits["item"]]
+
+    def dump(self, items: int) -> State:
+        size = len(self.slots)
+        people = self._people[:size]
+        visits = self._visits[:size][self._filled(people)]
+        return self.slots.dump() | self.by_item.dump(items) | {"people": people, "visits": visits}
+
+    def load(self, state: State, capacity: int) -> None:
+        self.slots.load(state)
+        self.by_item.load(state, capacity)
+        self._people = resized(state["people"], self.slots.capacity)
+        self._visits = np.zeros((self.slots.capacity, self._visits.shape[1]), VISIT)
+        self._visits[: len(self.slots)][self._filled(state["people"])] = state["visits"]
+
+    def _add(self, user: int, visits: np.ndarray) -> None:
+        self._arrive(np.array([(user, item, time) for item, time in visits.tolist()], _ARRIVAL))
+
+    def _filled(self, people: np.ndarray) -> np.ndarray:
+        return np.arange(self._visits.shape[1]) < people["visits"][:, None]
+
+    def _arrive(self, arrivals: np.ndarray) -> None:
+        while len(arrivals):
+            done, needed = _arrive(self.arrays, arrivals)
+            arrivals = arrivals[done:]
+            if needed:
+                self.by_item.make_room(needed)
+            elif len(arrivals):
+                self._make_room()
+
+    def _make_room(self) -> None:
+        size = len(self.slots)
+        stay = self.slots.make_room()
+        self._people = resized(self._people[stay], self.slots.capacity)
+        self._visits = resized(self._visits.view(np.uint64)[stay], self.slots.capacity).view(VISIT)
+        if len(stay) < size:
+            cells = self.by_item.arrays.cells[: self.by_item.arrays.used[0]]
+            cells[:] = renumbering(stay, size)[cells]
+
+
+@kernel
+def _list_arrivals(feedback: Resolved, arrivals: np.ndarray) -> int:
+    count = 0
+    for index in range(len(feedback.rows)):
+        row = feedback.rows[index]
+        if row["weight"] > 0:
+            arrival = arrivals[count]
+            arrival["user"], arrival["item"], arrival["time"] = row["user"], feedback.slots[index], row["time"]
+            count += 1
+    return count
+
+
+@kernel
+def _arrive(visitors: RecentUserArrays, arrivals: np.ndarray) -> tuple[int, int]:
+    """Returns how many it took, and the cells that the next one needs, or 0 for a slot."""
+    rings = visitors.by_item
+    for index in range(len(arrivals)):
+        if index + 2 * _AHEAD < len(arrivals):
+            prefetch_key(visitors.slots, arrivals[index + 2 * _AHEAD]["user"])
+            coming = find(visitors.slots, arrivals[index + _AHEAD]["user"])
+            prefetch(visitors.people, coming)
+            prefetch(visitors.visits, coming)
+        arrival = arrivals[index]
+        head = rings.heads[arrival["item"]]
+        larger = min(max(2, 2 * head["size"]), visitors.limit) if head["visits"] == head["size"] else 0
+        if larger > head["size"] and rings.used[0] + larger > len(rings.cells):
+            return index, larger
+        visitor = admit(visitors.slots, arrival["user"])
+        if visitor == NOBODY:
+            return index, 0
+        person, visits = visitors.people[visitor], visitors.visits[visitor]
+        if _holds(visits[: person["visits"]], arrival["item"]):
+            continue
+        visit = visits[person["visits"] % len(visits)]
+        visit["item"], visit["time"] = arrival["item"], min(max(arrival["time"], 0), _LAST_SECOND)
+        person["visits"] += 1
+        person["last"] = max(person["last"], visit["time"])
+        if larger > head["size"]:
+            for place in range(head["size"]):
+                rings.cells[rings.used[0] + place] = rings.cells[head["start"] + place]
+            head["start"], head["size"] = rings.used[0], larger
+            rings.used[0] += larger
+        rings.cells[head["start"] + head["visits"] % head["size"]] = visitor
+        head["visits"] += 1
+    return len(arrivals), 0
+
+
+@kernel
+def _holds(visits: np.ndarray, item: int) -> bool:
+    found = False
+    for place in range(len(visits)):
+        found |= visits[place]["item"] == item
+    return found

@@ -1,0 +1,1 @@
+"""FTRL, the label join that feeds it, and its live metrics."""

@@ -1,0 +1,1 @@
+"""Containers that the models are made of: slots, arenas, decayed rows and heaps."""

@@ -1,0 +1,76 @@
+"""Rows of varying length, one for each slot, in one flat array of cells."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from freshrec.online_models.structures.kernels import bulk_kernel, counter, kernel, resized
+from freshrec.online_models.structures.slots import State
+
+
+class ArenaArrays(NamedTuple):
+    heads: np.ndarray  # for each slot: `start`, `size`, and whatever its owner keeps for each row
+    cells: np.ndarray
+    used: np.ndarray
+
+
+class Arena:
+    """A row that outgrows its place moves to the end. `make_room` closes the gaps that this leaves."""
+
+    def __init__(self, cell: np.dtype, head: list[tuple[str, str]]) -> None:
+        heads = np.zeros(1, np.dtype([("start", "i8"), ("size", "i8"), *head]))
+        self.arrays = ArenaArrays(heads, np.zeros(1024, cell), counter())
+
+    def row(self, slot: int) -> np.ndarray:
+        start, size = self.arrays.heads[slot].item()[:2]
+        return self.arrays.cells[start : start + size]
+
+    def put(self, slot: int, row: np.ndarray) -> None:
+        while not _put(self.arrays, slot, row):
+            self.make_room(len(row))
+
+    def make_room(self, cells: int) -> None:
+        live = int(self.arrays.heads["size"].sum())
+        self.arrays = self._packed(self.arrays.heads, 2 * (live + cells) + len(self.arrays.heads))
+
+    def keep(self, stay: np.ndarray, capacity: int) -> None:
+        self.arrays = self.arrays._replace(heads=resized(self.arrays.heads[stay], capacity))
+
+    def dump(self, size: int) -> State:
+        heads = self.arrays.heads[:size].copy()
+        return {"heads": heads, "cells": self._packed(heads, int(heads["size"].sum())).cells}
+
+    def load(self, state: State, capacity: int) -> None:
+        self.arrays = ArenaArrays(resized(state["heads"], capacity), state["cells"], counter(len(state["cells"])))
+
+    def _packed(self, heads: np.ndarray, capacity: int) -> ArenaArrays:
+        old = self.arrays.cells
+        cells = np.zeros(capacity, old.dtype)
+        words = old.itemsize // 4
+        sizes = np.array(heads["size"])
+        _gather(old.view(np.uint32), heads["start"] * words, sizes * words, cells.view(np.uint32))
+        heads["start"] = np.cumsum(sizes) - sizes
+        return ArenaArrays(heads, cells, counter(sizes.sum()))
+
+
+@kernel
+def _put(arena: ArenaArrays, slot: int, row: np.ndarray) -> bool:
+    head = arena.heads[slot]
+    if len(row) > head["size"]:
+        if arena.used[0] + len(row) > len(arena.cells):
+            return False
+        head["start"] = arena.used[0]
+        arena.used[0] += len(row)
+    head["size"] = len(row)
+    for place in range(len(row)):
+        arena.cells[head["start"] + place] = row[place]
+    return True
+
+
+@bulk_kernel
+def _gather(source: np.ndarray, starts: np.ndarray, sizes: np.ndarray, target: np.ndarray) -> None:
+    end = 0
+    for row in range(len(starts)):
+        for offset in range(sizes[row]):
+            target[end + offset] = source[starts[row] + offset]
+        end += sizes[row]

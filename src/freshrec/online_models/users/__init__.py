@@ -1,0 +1,1 @@
+"""A user's history, and the profile that derives from it."""

@@ -1,0 +1,1 @@
+"""The deep rankers as they are served."""

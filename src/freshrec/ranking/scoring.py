@@ -1,0 +1,127 @@
+"""The one path from recall to features to scores. Learning and serving share it, so neither can skew."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from freshrec.core.events import Event
+from freshrec.core.settings import Settings
+from freshrec.online_models.shared import SharedModels
+from freshrec.ranking.blend import Blend, Blended
+from freshrec.ranking.deep.ranker import LoadedDeepRanker
+from freshrec.ranking.features import FeatureMatrix
+from freshrec.ranking.ranker import SERVING_POSITION, RankedItems, Ranker
+from freshrec.ranking.user_features import item_features_of, user_features_of
+from freshrec.recall.candidates import Candidates
+from freshrec.recall.dislikes import dislike_penalties
+from freshrec.recall.request import RequestContext, UserState, make_request
+from freshrec.recall.retriever import Retriever
+
+DEPTH = 50  # the candidates that each channel offers for a short list
+RANKER_MINIMUM = 100  # impressions that drew feedback before the ranker has a say
+
+
+@dataclass(slots=True)
+class Scored:
+    """Candidates on their way through the stages. It holds until the scorer's next list."""
+
+    request: RequestContext
+    candidates: Candidates
+    keys: np.ndarray
+    item_features: np.ndarray
+    blended: Blended
+    logits: np.ndarray  # of the latest stage
+    ranker_features: FeatureMatrix | None = None
+    lifts: np.ndarray | None = None  # what a deep ranker added to FTRL's log-odds
+    penalties: np.ndarray | None = None  # what the user's dislikes took from them
+
+
+class Scorer:
+    def __init__(self, settings: Settings, models: SharedModels) -> None:
+        self.settings, self.models = settings, models
+        self.recall = Retriever(models, settings)
+        self.blend = Blend(models.learners, self.recall.signals)
+        self.ranker = Ranker(settings.ranker, models, self.recall.signals)
+
+    @property
+    def ranker_is_ready(self) -> bool:
+        return self.settings.ranker.budget > 0 and self.models.counters["picked",] >= RANKER_MINIMUM
+
+    @property
+    def deep(self) -> LoadedDeepRanker | None:
+        return self.models.attachments.get(LoadedDeepRanker.name)
+
+    def begin(self, user_state: UserState, event: Event) -> RequestContext:
+        """Gathers what every channel knows for the user of an event."""
+        request = make_request(self.models, user_state, event.time or 0.0, event.context or {})
+        request.text = event.query
+        self.recall.gather(request, self.recall.everyone)
+        return request
+
+    def describe(self, keys: np.ndarray) -> tuple[Candidates, np.ndarray]:
+        """The signals and facts of given items, known or not, for the visit that was gathered last."""
+        candidates = self.recall.describe(self.models.catalogue.slots.find(keys))
+        return candidates, self.item_features(candidates)
+
+    def item_features(self, candidates: Candidates) -> np.ndarray:
+        return item_features_of(candidates.slots, self.models.catalogue, self.models.latest)
+
+    def shares(self, request: RequestContext) -> np.ndarray:
+        return self.blend.shares(user_features_of(request, self.models.catalogue))
+
+    def blended(
+        self, request: RequestContext, candidates: Candidates, keys: np.ndarray, item_features: np.ndarray
+    ) -> Scored:
+        blended = self.blend.run(user_features_of(request, self.models.catalogue), candidates.signals, item_features)
+        return Scored(request, candidates, keys, item_features, blended, blended.logits)
+
+    def rank(self, scored: Scored, positions: np.ndarray | None = None) -> None:
+        """FTRL, and then a deep ranker over the top of its order, if one is ahead."""
+        matrix = self.rank_wide(scored, positions)
+        if (deep := self.deep) and deep.serves and len(scored.keys):
+            scored.lifts = deep.lift_top(scored.request, scored.keys, matrix, scored.logits)
+            scored.logits = scored.logits + scored.lifts
+
+    def rank_wide(self, scored: Scored, positions: np.ndarray | None = None) -> FeatureMatrix:
+        """Replaces the blend's log-odds with FTRL's. Position is held constant unless it is given."""
+        if positions is None:
+            positions = np.full(len(scored.keys), SERVING_POSITION)
+        items = RankedItems(scored.candidates, scored.keys, scored.item_features, scored.logits, positions)
+        matrix = scored.ranker_features = self.ranker.matrix(scored.request, self.recall.profile.arrays, items)
+        scored.logits = self.ranker.model.logits(matrix.examples)
+        return matrix
+
+    def apply_dislikes(self, scored: Scored) -> None:
+        """Call after the last stage that has learned, so that none can undo it."""
+        if len(scored.request.dislikes):
+            scored.penalties = dislike_penalties(self.models, scored.request.dislikes, scored.candidates.slots)
+            scored.logits = scored.logits - scored.penalties
+
+    def learn_blend(self, user_state: UserState, event: Event, key: np.ndarray) -> None:
+        """Call with the shared models as they stood just before the feedback."""
+        request, recall = self.begin(user_state, event), self.recall
+        recall.eligibility.open(request.now)
+        recall.eligibility.bar(request.history.slots)
+        candidates = recall.offer(recall.defaults, DEPTH)
+        clicked = (candidates.slots == self.models.catalogue.slots.find(key)[0]).nonzero()[0]
+        if len(clicked) and len(candidates.slots) > 1:
+            user_features = user_features_of(request, self.models.catalogue)
+            self.blend.learn(user_features, candidates.signals, self.item_features(candidates), int(clicked[0]))
+
+    def main_channels(self, scored: Scored) -> list[str]:
+        """For each candidate, the channel with the largest part of its mixture."""
+        parts = scored.candidates.signals * scored.blended.shares
+        owners, has_any = self.recall.owners, parts.any(axis=1).tolist()
+        return [
+            owners[best] if any_ else "none" for best, any_ in zip(parts.argmax(axis=1).tolist(), has_any, strict=True)
+        ]
+
+    def contributions(self, scored: Scored, index: int) -> dict[str, float]:
+        terms = self.blend.explain(scored.blended, scored.candidates.signals, index)
+        if scored.ranker_features is not None:
+            terms = self.ranker.explain(scored.ranker_features, index, terms)
+        if scored.lifts is not None:
+            terms[LoadedDeepRanker.name] = float(scored.lifts[index])
+        if scored.penalties is not None:
+            terms["dislikes"] = -float(scored.penalties[index])
+        return terms

@@ -1,0 +1,310 @@
+"""The items that the towers think likeliest: a softmax over user · item + the log of the item's popularity now.
+
+For `similar` it also gives the items nearest by the vectors that the site supplies.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from freshrec.core.settings import Settings
+from freshrec.online_models.counts.click_prior import SCALES, click_prior, weigh_scales
+from freshrec.online_models.counts.cohorts import context_cohorts, phase_cohort
+from freshrec.online_models.counts.popularity import COLD, PopularityArrays
+from freshrec.online_models.neural.bags import CELL, cells_of
+from freshrec.online_models.neural.content import USER_VECTOR, vector_cells
+from freshrec.online_models.neural.pooling import pool
+from freshrec.online_models.neural.table import TableArrays, add_feature
+from freshrec.online_models.shared import SharedModels
+from freshrec.online_models.structures.heap import EMPTY, new_heap, push
+from freshrec.online_models.structures.kernels import kernel, prefetch
+from freshrec.online_models.structures.slots import NOBODY, SlotArrays, find
+from freshrec.recall.candidates import SPARE, CandidateArrays, Candidates, CandidateSet, touch
+from freshrec.recall.channel import Channel, Signal
+from freshrec.recall.channels.trending import hottest
+from freshrec.recall.eligibility import Eligibility, EligibilityArrays, allows
+from freshrec.recall.loaded_model import LoadedTowers
+from freshrec.recall.request import RequestContext, history_length
+from freshrec.recall.supplied_vectors import SuppliedVectors
+from freshrec.recall.two_tower.query_tower import learned_matches
+from freshrec.recall.two_tower.space import MAX_LATE, SLIGHT, Space, SpaceArrays
+from freshrec.recall.two_tower.towers import OWN, POOLS, PROFILE, UserTower, dot, share_history, user_vector
+
+SEARCHED = {"warm": 64, "cold": 16}  # results from each index, for a short list
+LEADERS = 32  # of each half-life, scored beside them: the index knows only the popularity at its build
+MOST_SCORED = 3000  # without the index, behind a narrow filter
+COLD_SHARE = 5  # one offer in this many goes to an item with no feedback
+SUPPLIED = Signal("near in supplied embedding", likeness=1)
+_CHANCE, _NEARNESS, _SUPPLIED = range(3)
+_NO_CELLS, _NO_KEYS = np.zeros(0, CELL), np.zeros(0, np.uint64)
+
+
+class Reader(NamedTuple):
+    """Room for one user's pass through the tower, and what comes of it."""
+
+    rows: np.ndarray  # [1, place], as are the next two
+    weights: np.ndarray
+    gaps: np.ndarray
+    shares: np.ndarray
+    inputs: np.ndarray
+    query: np.ndarray  # [1, width + 1]: the user's vector, then the weight of log popularity
+    taste: np.ndarray  # the direction of their history
+    scales: np.ndarray  # see `weigh_scales`; one more holds the softmax's denominator
+
+
+class Scene(NamedTuple):
+    reader: Reader
+    space: SpaceArrays
+    catalogue: SlotArrays
+    popularity: PopularityArrays
+    column: int
+
+
+class Embedding(Channel):
+    name = LoadedTowers.name
+
+    def __init__(self, models: SharedModels, settings: Settings, column: int, bit: int) -> None:
+        super().__init__(models, settings, column, bit)
+        self._reader = _new_reader(history_length(settings), 0)
+        self._space: Space | None = None
+        self._supplied: SuppliedVectors | None = None  # if the visit is a set of items
+
+    @classmethod
+    def signals(cls, settings: Settings) -> list[Signal]:
+        signals = [Signal("towers", share=0.2), Signal("near in embedding", likeness=0.05, by_content=True), SUPPLIED]
+        return signals if settings.embedding.enabled else []
+
+    def gather(self, request: RequestContext, candidate_set: CandidateSet) -> None:
+        models, self._space, self._supplied = self.models, None, None
+        if (served := models.attachments.get(self.name)) is None:
+            return
+        if not request.ordered:
+            self._supplied = served.supplied
+        if served.changed:
+            served.refresh()
+        space: Space = served.space
+        if not len(space) or not (len(request.liked) or (served.number and request.ordered)):
+            return
+        if len(self._reader.taste) != space.width:
+            self._reader = _new_reader(history_length(self.settings), space.width)
+        self._space = space
+        self._scene = Scene(
+            self._reader, space.arrays, models.catalogue.slots.arrays, models.popularity.arrays, self.column
+        )
+        own = _own_cells(request)
+        _read(self._scene, space.weights.table.arrays, space.tower, request.liked, request.phase, own, models.latest)
+        if not request.ordered:
+            self._reader.query[0, :-1], self._reader.query[0, -1] = self._reader.taste, SLIGHT
+        found = self._search(space, 1) if len(request.liked) or len(own) else _NO_KEYS  # the leaders suit a stranger
+        _gather(self._scene, found, new_heap(SEARCHED["cold"], -math.inf), candidate_set.arrays)
+
+    def offer(self, request: RequestContext, candidate_set: CandidateSet, eligibility: Eligibility, k: int) -> None:
+        """Searches deeper while the gate leaves it short, and at last scores the hottest that the gate allows."""
+        for nearest in self._supplied.nearest(request.liked["slot"], k, eligibility) if self._supplied else ():
+            candidate_set.offer(nearest, eligibility.arrays, self.bit)
+        if (space := self._space) is None:
+            return
+        scene, first = self._scene, 1 if k <= SEARCHED["warm"] else 2 + k // SEARCHED["warm"]
+        signal, cold = (_CHANCE, k // COLD_SHARE) if request.ordered else (_NEARNESS, 0)
+
+        def offer(least: int) -> bool:
+            return _offer(
+                scene,
+                signal,
+                least,
+                cold,
+                new_heap(cold),
+                new_heap(k),
+                candidate_set.arrays,
+                eligibility.arrays,
+                self.bit,
+            )
+
+        for depth in (first, 8 * first):
+            if depth > first and len(eligibility.pool()) <= MOST_SCORED:
+                break
+            if depth > 1:
+                _widen(scene, self._search(space, depth), candidate_set.arrays)
+            if offer(least=k):
+                return
+        _widen(scene, scene.catalogue.key[hottest(scene.popularity, eligibility, MOST_SCORED)], candidate_set.arrays)
+        offer(least=0)
+
+    def score(self, request: RequestContext, candidates: Candidates) -> None:
+        if self._space is not None:
+            _score(self._scene, candidates)
+        if self._supplied:
+            likeness = self._supplied.likeness(request.liked["slot"], candidates.slots)
+            candidates.signals[:, self.column + _SUPPLIED] = likeness
+
+    def matches(self, text: str) -> tuple[np.ndarray, np.ndarray]:
+        """The slots that the query tower gives the gathered visit for a text, and the relevance of each."""
+        if self._space is None:
+            return np.zeros(0, np.int32), np.zeros(0)
+        keys, relevance = learned_matches(self._space, text, self._reader.query[0, :-1])
+        slots = self.models.catalogue.slots.find(keys)
+        return slots[slots != NOBODY], relevance[slots != NOBODY]
+
+    def _search(self, space: Space, depth: int) -> np.ndarray:
+        """Item keys. The -1 of an index that ran short names its last item, which does no harm."""
+        query = self._reader.query
+        found = [
+            keys[index.search(query, depth * SEARCHED[name])[0]] for name, (index, keys) in space.partitions.items()
+        ]
+        return found[0] if len(found) == 1 else np.concatenate([_NO_KEYS, *found])
+
+
+def _new_reader(history: int, width: int) -> Reader:
+    shapes = [(1, history), (1, history), (1, POOLS, history), (1, POOLS + 1, width), (1, width + 1), (width,)]
+    weights, gaps, shares, inputs, query, taste = (np.zeros(shape, np.float32) for shape in shapes)
+    return Reader(np.zeros((1, history), np.int32), weights, gaps, shares, inputs, query, taste, np.zeros(SCALES + 2))
+
+
+def _own_cells(request: RequestContext) -> np.ndarray:
+    fields = request.user_state.fields
+    if not fields and not request.context:
+        return _NO_CELLS
+    cells = cells_of(np.array(context_cohorts(request.context, fields), np.uint64), 1)
+    return np.concatenate([cells, vector_cells(fields["embedding"], USER_VECTOR)]) if "embedding" in fields else cells
+
+
+@kernel
+def _read(
+    scene: Scene, table: TableArrays, tower: UserTower, liked: np.ndarray, phase: int, own: np.ndarray, latest: float
+) -> None:
+    reader, inputs = scene.reader, scene.reader.inputs
+    for place in range(reader.rows.shape[1]):
+        reader.weights[0, place] = 0
+        reader.rows[0, place] = NOBODY
+        if place < len(liked):
+            reader.rows[0, place] = find(scene.space.slots, scene.catalogue.key[liked[place]["slot"]])
+            reader.weights[0, place], reader.gaps[0, place] = liked[place]["weight"], liked[place]["age"]
+    inputs.fill(0)
+    share_history(reader.weights, reader.gaps, reader.shares)
+    pool(scene.space.vectors, reader.rows, reader.shares, inputs)
+    add_feature(table, phase_cohort(phase), np.float32(1), inputs[0, OWN])
+    for place in range(len(own)):
+        add_feature(table, own[place]["key"], own[place]["value"], inputs[0, OWN])
+    user_vector(tower, inputs.reshape(-1), reader.query[0, :-1])
+    reader.query[0, -1] = 1
+    length = math.sqrt(dot(inputs[0, PROFILE], inputs[0, PROFILE])) + 1e-9
+    for column in range(len(reader.taste)):
+        reader.taste[column] = inputs[0, PROFILE, column] / length
+    weigh_scales(scene.popularity, latest, scene.catalogue.size[0], reader.scales)
+    reader.scales[-1] = 1
+
+
+@kernel
+def _prefetch_item(scene: Scene, slot: int) -> None:
+    row = find(scene.space.slots, scene.catalogue.key[slot])
+    prefetch(scene.popularity.levels, slot)
+    prefetch(scene.space.vectors, row)
+    prefetch(scene.space.vectors[row], len(scene.reader.taste) // 2)
+    prefetch(scene.space.vectors, row + 1)
+
+
+@kernel
+def _signals(scene: Scene, slot: int) -> tuple[float, float]:
+    """The chance is above zero, so zero in the tally means that an item is not yet scored."""
+    reader, vector = scene.reader, scene.space.vectors[find(scene.space.slots, scene.catalogue.key[slot])]
+    affinity = nearness = square = np.float32(0)
+    for column in range(len(vector)):
+        affinity += vector[column] * reader.query[0, column]
+        nearness += vector[column] * reader.taste[column]
+        square += vector[column] * vector[column]
+    lift = math.exp(np.float32(min(max(float(affinity), -20.0), 20.0)))
+    cosine = max(float(nearness), 0.0) / math.sqrt(square + 1e-12)
+    return click_prior(scene.popularity, reader.scales, slot) * lift / reader.scales[-1], cosine**3
+
+
+@kernel
+def _note(scene: Scene, slot: int, candidate_set: CandidateArrays) -> float:
+    """Returns the item's chance, or zero if it was noted before."""
+    row = touch(candidate_set, slot)
+    if row == SPARE or candidate_set.signals[row, scene.column] > 0:
+        return 0.0
+    chance, candidate_set.signals[row, scene.column + _NEARNESS] = _signals(scene, slot)
+    candidate_set.signals[row, scene.column] = chance
+    return chance
+
+
+@kernel
+def _widen(scene: Scene, keys: np.ndarray, candidate_set: CandidateArrays) -> float:
+    total = 0.0
+    for place, key in enumerate(keys):
+        if place % 64 == 0:
+            for coming in keys[place : place + 64]:
+                _prefetch_item(scene, find(scene.catalogue, coming))
+        total += _note(scene, find(scene.catalogue, key), candidate_set)
+    return total
+
+
+@kernel
+def _gather(scene: Scene, keys: np.ndarray, heap: np.ndarray, candidate_set: CandidateArrays) -> None:
+    """The softmax is over the index's results, the leaders, and the best of the items embedded since the build."""
+    space, total = scene.space, _widen(scene, keys, candidate_set) + 1e-30
+    for scale in range(SCALES):
+        for rank in range(LEADERS):
+            total += _note(scene, scene.popularity.leaders[scale, rank], candidate_set)
+    for turn in range(min(space.late_count[0], MAX_LATE)):
+        affinity = dot(space.vectors[space.late[turn]], scene.reader.query[0])
+        if affinity > heap[0]["score"]:
+            push(heap, affinity, space.late[turn])
+    for place in range(len(heap)):
+        if heap[place]["id"] != EMPTY:
+            total += _note(scene, find(scene.catalogue, space.slots.key[heap[place]["id"]]), candidate_set)
+    scene.reader.scales[-1] = total
+    for row in range(1, candidate_set.size[0]):
+        candidate_set.signals[row, scene.column] /= total
+
+
+@kernel
+def _offer(
+    scene: Scene,
+    signal: int,
+    least: int,
+    cold: int,
+    coldest: np.ndarray,
+    best: np.ndarray,
+    candidate_set: CandidateArrays,
+    eligibility: EligibilityArrays,
+    bit: int,
+) -> bool:
+    """Offers up to `cold` items with no feedback, then the best others. Offers nothing unless there are `least`."""
+    allowed = 0
+    for row in range(1, candidate_set.size[0]):
+        slot, score = candidate_set.slots[row], candidate_set.signals[row, scene.column + signal]
+        if candidate_set.signals[row, scene.column] > 0 and allows(eligibility, slot):
+            allowed += 1
+            if cold and scene.popularity.levels[slot, -1] == COLD and score > coldest[0]["score"]:
+                push(coldest, score, row)
+    if allowed < least:
+        return False
+    for place in range(len(coldest)):
+        if coldest[place]["id"] != EMPTY:
+            push(best, math.inf, coldest[place]["id"])
+            candidate_set.offers[coldest[place]["id"]] |= bit
+    for row in range(1, candidate_set.size[0]):
+        score = candidate_set.signals[row, scene.column + signal]
+        if (
+            score > best[0]["score"]
+            and not candidate_set.offers[row] & bit
+            and allows(eligibility, candidate_set.slots[row])
+        ):
+            push(best, score, row)
+    for place in range(len(best)):
+        if best[place]["id"] != EMPTY:
+            candidate_set.offers[best[place]["id"]] |= bit
+    return True
+
+
+@kernel
+def _score(scene: Scene, candidates: Candidates) -> None:
+    for slot in candidates.slots:
+        _prefetch_item(scene, slot)
+    for index in range(len(candidates.slots)):
+        signals = candidates.signals[index, scene.column :]
+        if signals[_CHANCE] == 0:
+            signals[_CHANCE], signals[_NEARNESS] = _signals(scene, candidates.slots[index])
+        signals[_CHANCE] = min(signals[_CHANCE], 1)

@@ -1,0 +1,165 @@
+"""ItemCF: what goes with, and what follows, the user's latest items."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from freshrec.core.settings import Settings
+from freshrec.online_models.shared import SharedModels
+from freshrec.online_models.structures.arena import ArenaArrays
+from freshrec.online_models.structures.decayed_rows import Decay, cell_of, share_scales
+from freshrec.online_models.structures.kernels import kernel, prefetch
+from freshrec.recall.candidates import SPARE, CandidateArrays, CandidateSet, touch
+from freshrec.recall.channel import Channel, Signal
+from freshrec.recall.request import RequestContext
+
+PRIOR_PAIRS = 1.0  # added to a row's total, so that one stray pair is not a certainty
+FOLLOWED_ITEMS = 5
+ENOUGH = 200  # items with evidence
+NEGLIGIBLE = 1e-3  # of the chance of the next click: an item that gets less from a source is not taken up
+_OLDEST = 30.0  # half-lives
+FAINT_SHARE = 0.01  # a history item half agrees with an item that has this share of its row
+_LAST_FAST, _LAST_SLOW, _NEXT_FAST, _NEXT_SLOW, _WITH_LAST, _TOGETHER, _NEAR_SIMILAR, _SIMILAR, _AGREEMENT = range(9)
+
+
+class CooccurrenceView(NamedTuple):
+    rows: ArenaArrays
+    decay: Decay
+    latest: float
+    cosine: bool
+
+
+class ItemCF(Channel):
+    name = "itemcf"
+
+    @classmethod
+    def signals(cls, settings: Settings) -> list[Signal]:
+        return [
+            Signal("follows last, fast", share=0.05),
+            Signal("follows last, slow", share=0.05),
+            Signal("follows recent, fast", share=0.1),
+            Signal("follows recent, slow", share=0.2),
+            Signal("together with last", share=0.05),
+            Signal("together", share=0.2, likeness=1),
+            Signal("similar to recent", share=0.03),
+            Signal("similar", share=0.02, likeness=1),
+            Signal("agreement", lift=3),
+        ]
+
+    def gather(self, request: RequestContext, candidate_set: CandidateSet) -> None:
+        if len(request.liked):
+            _gather(_view(self.models), request.liked, request.ordered, candidate_set.arrays, self.column)
+
+
+def similarities(models: SharedModels, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """[source, target], by the configured measure."""
+    found = np.zeros((len(sources), len(targets)))
+    keys = models.catalogue.slots.arrays.key
+    _similarities(_view(models), keys, np.array(sources, np.int32), np.array(targets, np.int32), found)
+    return found
+
+
+def _view(models: SharedModels) -> CooccurrenceView:
+    return CooccurrenceView(
+        models.cooccurrence.arrays,
+        models.cooccurrence.decay,
+        models.latest,
+        models.cooccurrence.similarity != "conditional",
+    )
+
+
+@kernel
+def _slow_scale(view: CooccurrenceView, slot: int) -> float:
+    """What a row's slow counts are worth now. The floor keeps a row in use however old it is."""
+    return 2.0 ** max((view.rows.heads[slot]["epoch"] - view.latest) * view.decay.slow_rate, -_OLDEST)
+
+
+@kernel
+def _source_scale(view: CooccurrenceView, slot: int, epoch: float) -> float:
+    """A similarity is a cell's `together`, times this of its row, times `_target_scale` of its item.
+
+    The `epoch` cancels out. One near the row's own keeps both factors in range.
+    """
+    head = view.rows.heads[slot]
+    if head["mass"] <= 0:
+        return 0.0
+    return (
+        math.sqrt(2.0 ** ((head["epoch"] - epoch) * view.decay.slow_rate) / head["mass"])
+        if view.cosine
+        else 1 / head["mass"]
+    )
+
+
+@kernel
+def _target_scale(view: CooccurrenceView, slot: int, epoch: float) -> float:
+    head = view.rows.heads[slot]
+    if not view.cosine or head["mass"] <= 0:
+        return 1.0
+    return math.sqrt(2.0 ** min((epoch - head["epoch"]) * view.decay.slow_rate, 4 * _OLDEST) / head["mass"])
+
+
+@kernel
+def _similarities(
+    view: CooccurrenceView, keys: np.ndarray, sources: np.ndarray, targets: np.ndarray, found: np.ndarray
+) -> None:
+    for row in range(len(sources)):
+        epoch = view.rows.heads[sources[row]]["epoch"]
+        for column in range(len(targets)):
+            place = cell_of(view.rows, sources[row], targets[column], keys[targets[column]])
+            if place >= 0:
+                scale = _source_scale(view, sources[row], epoch) * _target_scale(view, targets[column], epoch)
+                found[row, column] = view.rows.cells[place]["together"] * scale
+
+
+@kernel
+def _gather(
+    view: CooccurrenceView, liked: np.ndarray, ordered: bool, candidate_set: CandidateArrays, column: int
+) -> None:
+    own = candidate_set.signals[:, column:]
+    near_total = far_total = strongest = 0.0
+    epoch = -math.inf
+    for back in range(len(liked)):
+        epoch = max(epoch, view.rows.heads[liked[back]["slot"]]["epoch"])
+        distance = 1 + back * ordered
+        far_total += liked[back]["weight"] / math.sqrt(distance)
+        if distance <= FOLLOWED_ITEMS:
+            near_total += liked[back]["weight"] / distance
+            strongest = max(strongest, liked[back]["weight"])
+    for back in range(len(liked)):
+        # A thin catalogue has few candidates, and should lose none.
+        negligible = NEGLIGIBLE if candidate_set.size[0] > ENOUGH else 1e-12
+        source, weight, distance = liked[back]["slot"], liked[back]["weight"], 1 + back * ordered
+        last = weight / strongest if back == 0 and ordered else 0.0
+        near = weight / distance / near_total if distance <= FOLLOWED_ITEMS else 0.0
+        far = weight / math.sqrt(distance) / far_total
+        head, scale = view.rows.heads[source], _slow_scale(view, source)
+        fast, slow = share_scales(view.rows, source, view.latest, view.decay, PRIOR_PAIRS)
+        together, similar = scale / (head["together"] * scale + PRIOR_PAIRS), _source_scale(view, source, epoch)
+        faint, reach = FAINT_SHARE / together, max(last, near, far) * together
+        cells = view.rows.cells[head["start"] : head["start"] + head["size"]]
+        following = view.rows.heads[liked[min(back + 1, len(liked) - 1)]["slot"]]
+        for place in range(len(cells)):
+            prefetch(view.rows.cells, following["start"] + place)
+            cell = cells[place]
+            count, row = cell["together"], candidate_set.row_of[np.uint32(cell["item"])]
+            # What is not taken up goes to the spare row: that is faster than a branch which cannot be predicted.
+            if (count * reach + near * fast * cell["fast"]) * (row == SPARE) >= negligible:
+                row = touch(candidate_set, cell["item"])
+                prefetch(view.rows.heads, cell["item"])
+            signals = own[np.uint32(row)]
+            signals[_TOGETHER] += np.float32(far * together * count)
+            signals[_SIMILAR] += np.float32(far * similar * count)
+            signals[_AGREEMENT] += np.float32(far * count / (count + faint))
+            if near > 0:
+                signals[_NEXT_FAST] += np.float32(near * fast * cell["fast"])
+                signals[_NEXT_SLOW] += np.float32(near * slow * cell["slow"])
+                signals[_NEAR_SIMILAR] += np.float32(near * similar * count)
+            if last > 0:
+                signals[_LAST_FAST] += last * fast * cell["fast"]
+                signals[_LAST_SLOW] += last * slow * cell["slow"]
+                signals[_WITH_LAST] += last * together * count
+    for row in range(1, candidate_set.size[0]):
+        target = _target_scale(view, candidate_set.slots[row], epoch)
+        own[row, _SIMILAR] *= target
+        own[row, _NEAR_SIMILAR] *= target

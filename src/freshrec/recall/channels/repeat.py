@@ -1,0 +1,39 @@
+"""Buy again: the user's own items, by how often and how lately they took each."""
+
+from freshrec.core.settings import Settings
+from freshrec.core.times import DAY
+from freshrec.online_models.structures.kernels import kernel
+from freshrec.online_models.users.profile import ResolvedHistory
+from freshrec.recall.candidates import CandidateArrays, CandidateSet, touch
+from freshrec.recall.channel import Channel, Signal
+from freshrec.recall.request import RequestContext
+
+HALF_LIFE = 90 * DAY
+
+
+class Repeat(Channel):
+    """Its items are all seen, so it offers only those that a query's `seen` lets back in."""
+
+    name = "repeat"
+    by_default = False
+    is_padded = False
+
+    @classmethod
+    def signals(cls, settings: Settings) -> list[Signal]:
+        return [Signal("taken before", share=0.3)]
+
+    def gather(self, request: RequestContext, candidate_set: CandidateSet) -> None:
+        if len(request.taken.slots):
+            _gather(request.taken, candidate_set.arrays, self.column)
+
+
+@kernel
+def _gather(history: ResolvedHistory, candidate_set: CandidateArrays, column: int) -> None:
+    total, newest = 0.0, history.ages[-1]
+    for place in range(len(history.slots)):
+        total += history.weights[place] / (1 + abs(history.ages[place] - newest) / HALF_LIFE)
+    for place in range(len(history.slots)):
+        weight = history.weights[place]
+        if weight > 0:
+            share = weight / (1 + abs(history.ages[place] - newest) / HALF_LIFE) / total
+            candidate_set.signals[touch(candidate_set, history.slots[place]), column] += share

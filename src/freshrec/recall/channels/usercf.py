@@ -1,0 +1,131 @@
+"""UserCF: what the visitors most like this user picked.
+
+IIF damps popular items as in Breese, Heckerman and Kadie (1998): sharing a hit says little about two people.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from freshrec.core.settings import Settings
+from freshrec.online_models.counts.recent_users import RecentUserArrays
+from freshrec.online_models.structures.heap import EMPTY, new_heap, push
+from freshrec.online_models.structures.kernels import kernel, prefetch
+from freshrec.online_models.structures.slots import NOBODY, find
+from freshrec.recall.candidates import CandidateArrays, CandidateSet, touch
+from freshrec.recall.channel import Channel, Signal
+from freshrec.recall.request import RequestContext
+
+COMPARED_ITEMS = 6
+MEASURES = ("jaccard", "cosine", "iif")
+_JACCARD, _COSINE, _IIF = range(3)
+_FAST, _SLOW = range(2)
+
+
+class Search(NamedTuple):
+    user: np.uint64
+    measure: int
+    latest: float
+    fast_rate: float
+    slow_rate: float
+    overlap: np.ndarray  # by visitor; all zero between searches
+    met: np.ndarray  # room for the visitors that share any item
+
+
+class UserCF(Channel):
+    name = "usercf"
+    _overlap = np.zeros(0, np.float32)
+
+    @classmethod
+    def signals(cls, settings: Settings) -> list[Signal]:
+        return [Signal("neighbours, fast", share=0.1), Signal("neighbours, slow", share=0.1)]
+
+    def gather(self, request: RequestContext, candidate_set: CandidateSet) -> None:
+        if len(request.liked):
+            liked = request.liked[:COMPARED_ITEMS]
+            search, heap = self._search(request.user_state.key), new_heap(self.settings.usercf.neighbours)
+            _gather(
+                self.models.recent_users.arrays, search, liked, request.ordered, heap, candidate_set.arrays, self.column
+            )
+
+    def nearest(self, user: int, liked: np.ndarray) -> dict[int, float]:
+        """The similarity of each neighbour, by key, to a user who gave these items equal weight."""
+        visitors, heap = self.models.recent_users.arrays, new_heap(self.settings.usercf.neighbours)
+        _find_neighbours(visitors, self._search(user), liked, False, heap)
+        return {int(visitors.slots.key[visitor]): score for score, visitor in heap.tolist() if visitor != EMPTY}
+
+    def _search(self, user: int) -> Search:
+        models = self.models
+        if len(self._overlap) < (capacity := models.recent_users.slots.capacity):
+            self._overlap, self._met = np.zeros(capacity, np.float32), np.zeros(capacity, np.int32)
+        measure, decay = MEASURES.index(self.settings.usercf.similarity), models.cooccurrence.decay
+        return Search(
+            np.uint64(user), measure, models.latest, decay.fast_rate, decay.slow_rate, self._overlap, self._met
+        )
+
+
+@kernel
+def _find_neighbours(
+    visitors: RecentUserArrays, search: Search, liked: np.ndarray, ordered: bool, heap: np.ndarray
+) -> None:
+    rings, met, own_size = visitors.by_item, 0, 0.0
+    for back in range(len(liked)):
+        head = rings.heads[liked[back]["slot"]]
+        for visitor in rings.cells[head["start"] : head["start"] + head["size"]]:
+            prefetch(search.overlap, visitor)
+            prefetch(visitors.people, visitor)
+    me = find(visitors.slots, search.user)
+    for back in range(len(liked)):
+        head, weight = rings.heads[liked[back]["slot"]], liked[back]["weight"] / (1 + back * ordered)
+        own_size += weight
+        if search.measure == _IIF:
+            weight /= math.log(1 + max(head["visits"], 1))
+        for visitor in rings.cells[head["start"] : head["start"] + min(head["size"], head["visits"])]:
+            if visitor != NOBODY and visitor != me:
+                if search.overlap[visitor] == 0:
+                    search.met[met] = visitor
+                    met += 1
+                search.overlap[visitor] += weight
+    for visitor in search.met[:met]:
+        person, overlap = visitors.people[visitor], search.overlap[visitor]
+        search.overlap[visitor] = 0
+        size = min(person["visits"], visitors.visits.shape[1])
+        union = max(own_size + size - overlap, overlap)
+        score = overlap / (union if search.measure == _JACCARD else math.sqrt(own_size * size))
+        if score > heap[0]["score"]:
+            score *= 2.0 ** (min(person["last"] - search.latest, 0) * search.slow_rate)
+            if score > heap[0]["score"]:
+                push(heap, score, visitor)
+
+
+@kernel
+def _gather(
+    visitors: RecentUserArrays,
+    search: Search,
+    liked: np.ndarray,
+    ordered: bool,
+    heap: np.ndarray,
+    candidate_set: CandidateArrays,
+    column: int,
+) -> None:
+    _find_neighbours(visitors, search, liked, ordered, heap)
+    for place in range(len(heap)):
+        prefetch(visitors.visits, heap[place]["id"])
+    fast_total = slow_total = 0.0
+    for place in range(len(heap)):
+        visitor, similarity = heap[place]["id"], heap[place]["score"]
+        if visitor == EMPTY:
+            continue
+        visits = visitors.visits[visitor, : visitors.people[visitor]["visits"]]
+        for index in range(len(visits)):
+            halvings = (search.latest - visits[index]["time"]) * search.fast_rate
+            fast = similarity * 2.0 ** -max(halvings, 0) if halvings < 16 else 0.0
+            row = touch(candidate_set, visits[index]["item"])
+            candidate_set.signals[row, column + _FAST] += fast
+            candidate_set.signals[row, column + _SLOW] += similarity
+            fast_total += fast
+            slow_total += similarity
+    for row in range(1, candidate_set.size[0]):
+        candidate_set.signals[row, column + _FAST] /= fast_total + 1
+        candidate_set.signals[row, column + _SLOW] /= slow_total + 1

@@ -1,0 +1,111 @@
+"""What a process keeps of a trained model, in `SharedModels.attachments` under the model's name."""
+
+import threading
+from typing import Any, ClassVar, NamedTuple
+
+from freshrec.core.clock import wall_time
+from freshrec.core.settings import Settings
+from freshrec.online_models import changes
+from freshrec.online_models.neural.weights import Weights, under
+from freshrec.online_models.shared import SharedModels
+from freshrec.online_models.structures.slots import State
+from freshrec.recall.catalogue_snapshot import CatalogueSnapshot
+from freshrec.recall.supplied_vectors import SuppliedVectors
+from freshrec.recall.two_tower.space import Space
+from freshrec.recall.two_tower.towers import new_weights
+
+REFRESH_ITEMS = 8  # embedded in one hold of the lock, and at most in one request
+
+
+class Version(NamedTuple):
+    number: int  # rises by one with each version; 0 before the first
+    time: float  # when it was built, by the wall clock
+    state: State  # the weights under "weights.", and whatever the model builds from them
+
+
+class LoadedModel:
+    """A new kind of model has a subclass of this, and one of `training.loop.Trainer`."""
+
+    name: ClassVar[str]
+
+    def __init__(self, models: SharedModels, settings: Settings, lock: threading.RLock, repeatable: bool) -> None:
+        """If `repeatable`, no thread calls `refresh`, and a request must see all that has been applied."""
+        self.models, self.settings, self.lock, self.repeatable = models, settings, lock, repeatable
+        self.number, self.time = 0, wall_time()
+
+    def record(self, change: changes.AnyChange) -> None:
+        """On the ingest path: it queues any work that is not slight."""
+
+    def refresh(self) -> bool:
+        """Does a little of what is queued, under the lock. Returns whether more is."""
+        return False
+
+    def install(self, version: Version | None) -> None:
+        """Prepares without the lock, then swaps under it. None stands for an untrained model."""
+        raise NotImplementedError
+
+    def status(self) -> dict[str, Any]:
+        return {"version": self.number, "age_seconds": max(wall_time() - self.time, 0)}
+
+
+class LoadedTowers(LoadedModel):
+    name = "embedding"
+
+    def __init__(self, models: SharedModels, settings: Settings, lock: threading.RLock, repeatable: bool) -> None:
+        super().__init__(models, settings, lock, repeatable)
+        self.space = self._untrained()
+        self.changed: dict[str, None] = {}  # items that wait to be embedded, oldest first
+        self._meanwhile: dict[str, None] | None = None  # those that changed while a version was being prepared
+        self.supplied = SuppliedVectors(models.catalogue, settings.embedding, repeatable)
+        for slot, packed in enumerate(models.fields.packed):
+            if packed and b"embedding" in packed:
+                self.supplied.put(slot, packed)
+
+    def record(self, change: changes.AnyChange) -> None:
+        """A supplied vector is taken at once: it costs less than the change itself did."""
+        has_vector = isinstance(change, changes.ItemUpdate) and "embedding" in change.fields
+        if isinstance(change, changes.ItemUpdate | changes.ItemDeletion) and (has_vector or self.supplied.tables):
+            slot = self.models.catalogue.find([change.item])[0]
+            self.supplied.put(slot, self.models.fields.packed[slot])
+        if isinstance(change, changes.ItemUpdate) and len(self.changed) < self.settings.limits.items:
+            self.changed[change.item] = None
+            if self._meanwhile is not None:
+                self._meanwhile[change.item] = None
+
+    def refresh(self) -> bool:
+        """The newest first, so that a bulk import does not hold up an item that is published after it."""
+        count = len(self.changed) if self.repeatable else min(len(self.changed), REFRESH_ITEMS)
+        if count:
+            catalogue = self.models.catalogue
+            slots = catalogue.find([self.changed.popitem()[0] for _ in range(count)])
+            slots = slots[slots.nonzero()]
+            packed = [self.models.fields.packed[slot] for slot in slots.tolist()]
+            self.space.put(catalogue.slots.arrays.key[slots], packed)
+        return bool(self.changed)
+
+    def install(self, version: Version | None) -> None:
+        settings = self.settings
+        if version is None:
+            space = self._untrained()
+        else:
+            weights = Weights.loaded(under("weights", version.state), settings.embedding.features)
+            space = Space(weights, settings.embedding, settings.limits.items).load(version.state)
+        with self.lock:
+            catalogue, self._meanwhile = CatalogueSnapshot(self.models), {}
+        space.catch_up(catalogue)
+        with self.lock:
+            space, self.space = self.space, space  # the old one is freed once the lock is released
+            self.changed, self._meanwhile = self._meanwhile, None
+            if version:
+                self.number, self.time = version.number, version.time
+
+    def status(self) -> dict[str, Any]:
+        space = self.space
+        largest = max(space.partitions.values(), key=lambda partition: len(partition.keys), default=None)
+        kind, recall = (largest.finder.kind, largest.finder.recall) if largest else ("exact", 1.0)
+        facts = {"items": len(space), "index": kind, "index_recall": recall, "waiting": len(self.changed)}
+        return super().status() | facts
+
+    def _untrained(self) -> Space:
+        settings = self.settings
+        return Space(new_weights(settings.embedding, settings.seed), settings.embedding, settings.limits.items)

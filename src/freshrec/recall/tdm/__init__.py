@@ -1,0 +1,1 @@
+"""Tree-based Deep Match as it is served."""

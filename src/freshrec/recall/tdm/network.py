@@ -1,0 +1,51 @@
+"""The scorer of Tree-based Deep Match (Zhu et al. 2018). Training runs it on tensors, and serving on arrays.
+
+It gives the log of how much likelier a user is than everyone to take their next item from under a node.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from freshrec.core.settings.tree import TreeSettings
+from freshrec.online_models.neural.attention import Array, activations, new_attention, relu
+from freshrec.online_models.neural.table import Table
+from freshrec.online_models.neural.weights import Weights
+from freshrec.recall.two_tower.towers import POOLS, share_history
+
+
+class Users(NamedTuple):
+    history: Array  # [user, place, width], newest first
+    shares: Array  # [user, window, place]
+    own: Array  # [user, width]: the sum of their context's and fields' vectors
+
+
+def new_tree_weights(settings: TreeSettings, seed: int) -> Weights:
+    """Untrained, a node scores by its inner product with the history."""
+    width, hidden, random = settings.dimensions, settings.hidden, np.random.default_rng(seed)
+    dense = {
+        "linear": np.ones(POOLS * width),
+        "products": random.normal(0, width**-0.5, (POOLS * width, hidden)),
+        "node": random.normal(0, width**-0.5, (width, hidden)),
+        "bias": np.zeros(hidden),
+        "output": np.zeros(hidden),
+    } | new_attention(width, settings.attention, random)
+    return Weights(Table(width, settings.features), {name: each.astype(np.float32) for name, each in dense.items()})
+
+
+def windows(weights: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """The paper's time windows are the towers' pools: the last item, the session and the whole history."""
+    shares = np.empty((len(weights), POOLS, weights.shape[1]), np.float32)
+    share_history(np.ascontiguousarray(weights), np.ascontiguousarray(gaps), shares)
+    return shares
+
+
+def preferences(dense: Mapping[str, Array], users: Users, nodes: Array) -> Array:
+    """From vectors by [user, node, width], a score by [user, node]."""
+    size, count, width = nodes.shape
+    attention = activations(dense, nodes, users.history)[:, :, None] * users.shares[:, None]
+    pooled = (attention.reshape(size, count * POOLS, -1) @ users.history).reshape(size, count, POOLS, width)
+    products = (pooled * nodes[:, :, None]).reshape(size, count, POOLS * width)
+    hidden = relu(products @ dense["products"] + nodes @ dense["node"] + dense["bias"])
+    return products @ dense["linear"] + hidden @ dense["output"] + (nodes @ users.own[:, :, None])[:, :, 0]

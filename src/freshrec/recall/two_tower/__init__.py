@@ -1,0 +1,1 @@
+"""The two-tower model as it is served: towers, item vectors and their index."""

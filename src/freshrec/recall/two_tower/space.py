@@ -1,0 +1,144 @@
+"""One version of the towers with the item vectors and index made from them. A query uses one space throughout."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from freshrec.core.settings.neural import EmbeddingSettings
+from freshrec.online_models.counts.click_prior import SCALES, fill_click_priors, weigh_scales
+from freshrec.online_models.counts.popularity import COLD
+from freshrec.online_models.neural.weights import Weights, prefixed, under
+from freshrec.online_models.structures.kernels import counter, kernel, resized
+from freshrec.online_models.structures.slots import NOBODY, SlotArrays, Slots, State, admit, renumbering
+from freshrec.recall.catalogue_snapshot import CatalogueSnapshot, chunks, content_of, digests_of
+from freshrec.recall.two_tower.index import Index
+from freshrec.recall.two_tower.towers import item_vectors, user_tower
+
+PARTITIONS = ("warm", "cold")
+SLIGHT = 1e-3  # the weight of popularity in a search for near items: enough to probe the most popular
+MAX_LATE = 1 << 14  # items embedded since the index was built that are searched beside it
+
+
+class SpaceArrays(NamedTuple):
+    slots: SlotArrays  # gives each item's row
+    vectors: np.ndarray
+    late: np.ndarray  # a ring of rows
+    late_count: np.ndarray
+
+
+class IndexPartition(NamedTuple):
+    finder: Index
+    keys: np.ndarray  # of the item at each place in the index
+
+
+class Space:
+    def __init__(self, weights: Weights, settings: EmbeddingSettings, budget: int) -> None:
+        """With no items yet. It holds `budget` at most."""
+        self.weights, self._settings = weights, settings
+        self.tower = user_tower(weights, settings)
+        self.width = len(self.tower.linear)
+        # Items with no feedback have an index of their own, or popular ones would crowd them out of every search.
+        self.partitions: dict[str, IndexPartition] = {}
+        self._slots = Slots(2 * budget)  # room for a whole catalogue beside the items that have since been evicted
+        none = np.zeros(0, np.uint64)
+        self._fill(none, np.zeros((0, self.width), np.float32), none)
+
+    def __len__(self) -> int:
+        return len(self._slots) - 1
+
+    def embed_all(self, catalogue: CatalogueSnapshot, contents: list[bytes], users: Callable[[], np.ndarray]) -> None:
+        """The index has one more column, for log popularity, so that it finds the likeliest items for `users`."""
+        slots, width = catalogue.visible(), self.width
+        keys, vectors = catalogue.keys[slots], np.empty((len(slots), width + 1), np.float32)
+        for part in chunks(len(slots)):
+            some = [contents[slot] for slot in slots[part].tolist()]
+            vectors[part, :width] = item_vectors(self.weights, self.tower.length > 0, keys[part], some)
+        placed = vectors[:, :width].any(axis=1)
+        slots, keys, vectors = slots[placed], keys[placed], vectors[placed]
+        self._fill(keys, vectors[:, :width], catalogue.digests[slots])
+        scales, chances = np.empty(SCALES + 1), np.empty(len(slots))
+        weigh_scales(catalogue.popularity, catalogue.latest, catalogue.size, scales)
+        fill_click_priors(catalogue.popularity, scales, slots, chances)
+        vectors[:, width] = np.log(chances / scales[SCALES])
+        is_cold = catalogue.popularity.levels[slots, -1] == COLD
+        for name, chosen in zip(PARTITIONS, (~is_cold, is_cold), strict=True):
+            if chosen.any():
+                index = Index.build(vectors[chosen], lambda: as_queries(users(), 1), self._settings)
+                self.partitions[name] = IndexPartition(index, keys[chosen])
+
+    def catch_up(self, catalogue: CatalogueSnapshot) -> None:
+        """Embeds the items whose fields are not those that it has seen."""
+        slots = np.flatnonzero(self._digests[self._slots.find(catalogue.keys)] != catalogue.digests)
+        slots = np.intersect1d(slots, catalogue.visible(), assume_unique=True)
+        for part in chunks(len(slots)):
+            self.put(catalogue.keys[slots[part]], [catalogue.packed[slot] for slot in slots[part].tolist()])
+
+    def put(self, keys: np.ndarray, packed: list[bytes | None]) -> None:
+        """Embeds new or changed items with this version's towers."""
+        vectors = item_vectors(self.weights, self.tower.length > 0, keys, [content_of(each) for each in packed])
+        digests, done = digests_of(packed), 0
+        while (done := _put(self.arrays, self._digests, keys, vectors, digests, done)) < len(keys):
+            size, stay = len(self._slots), self._slots.make_room()
+            late = renumbering(stay, size)[self.arrays.late]
+            self._hold(self.arrays._replace(vectors=self.arrays.vectors[stay], late=late), self._digests[stay])
+
+    def vectors_of(self, keys: np.ndarray) -> np.ndarray:
+        return self.arrays.vectors[self._slots.find(keys)]
+
+    def dump(self) -> State:
+        """As it was built: whoever loads it embeds the later items."""
+        state = self._built | {"length": np.array(self.tower.length)}
+        for name, (index, keys) in self.partitions.items():
+            state |= prefixed(name, index.dump() | {"keys": keys})
+        return state
+
+    def load(self, state: State) -> Self:
+        """The similarity is the trainer's, whatever this process's settings say."""
+        self.tower = self.tower._replace(length=float(state["length"]))
+        self._fill(state["keys"], state["vectors"], state["digests"])
+        for name in PARTITIONS:
+            if partition := under(name, state):
+                self.partitions[name] = IndexPartition(
+                    Index.loaded(partition, self._settings.threads), partition["keys"]
+                )
+        return self
+
+    def _fill(self, keys: np.ndarray, vectors: np.ndarray, digests: np.ndarray) -> None:
+        def after_nobody(array: np.ndarray) -> np.ndarray:
+            return np.concatenate([np.zeros((1, *array.shape[1:]), array.dtype), array])
+
+        self._slots.load({"key": after_nobody(keys), "active": np.zeros(len(keys) + 1, np.int64)})
+        arrays = SpaceArrays(self._slots.arrays, after_nobody(vectors), np.zeros(MAX_LATE, np.int32), counter())
+        self._hold(arrays, after_nobody(digests))
+        rows = slice(1, len(keys) + 1)
+        self._built = {"keys": keys, "vectors": self.arrays.vectors[rows], "digests": digests}
+
+    def _hold(self, arrays: SpaceArrays, digests: np.ndarray) -> None:
+        capacity = self._slots.capacity
+        self.arrays = arrays._replace(slots=self._slots.arrays, vectors=resized(arrays.vectors, capacity))
+        self._digests = resized(digests, capacity)
+
+
+def as_queries(vectors: np.ndarray, popularity: float) -> np.ndarray:
+    """`popularity` is the weight of an item's log popularity."""
+    return np.hstack([vectors, np.full((len(vectors), 1), popularity, np.float32)])
+
+
+@kernel
+def _put(
+    space: SpaceArrays, known: np.ndarray, keys: np.ndarray, vectors: np.ndarray, digests: np.ndarray, first: int
+) -> int:
+    """Returns the first item for which there was no room, or their number."""
+    for index in range(first, len(keys)):
+        row = admit(space.slots, keys[index])
+        if row == NOBODY:
+            return index
+        changed, known[row] = False, digests[index]
+        for column in range(vectors.shape[1]):
+            changed |= space.vectors[row, column] != vectors[index, column]
+            space.vectors[row, column] = vectors[index, column]
+        if changed:
+            space.late[space.late_count[0] % MAX_LATE] = row
+            space.late_count[0] += 1
+    return len(keys)

@@ -1,0 +1,1 @@
+"""Makes the list that answers a query."""

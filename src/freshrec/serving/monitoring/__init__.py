@@ -1,0 +1,1 @@
+"""Status, metrics, probes and A/B reports."""

@@ -1,0 +1,130 @@
+"""How a home is doing: the figures behind both the metrics and the dashboard."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from prometheus_client import ProcessCollector
+
+from freshrec.core.assignment import Experiments
+from freshrec.core.errors import FreshrecError
+from freshrec.serving.monitoring.experiments import variant_report
+from freshrec.streams.runtime.protocol import Runtime
+
+STORE_SECONDS = 10.0  # counting a large store's users takes a while, so it is done this seldom
+STORE_PATIENCE = 1.0
+SHOWN_REJECTIONS = 20
+T = TypeVar("T")
+
+
+class Usage(NamedTuple):
+    used: float
+    budget: float | None
+
+
+class Status(NamedTuple):
+    counters: Counter[tuple[str, ...]]
+    quality: dict[str, dict[str, float | None]]  # by model
+    attachments: dict[str, dict[str, Any]]  # what each published model says of itself
+    usage: dict[str, Usage]
+    variants: list[dict[str, Any]]
+
+    def family(self, name: str) -> dict[str, int]:
+        """The tallies (name, label), by label."""
+        return {key[1]: count for key, count in self.counters.items() if len(key) == 2 and key[0] == name}
+
+    @property
+    def channels(self) -> dict[str, dict[str, int]]:
+        names = sorted({key[1] for key in self.counters if key[0] == "channel"})
+        return {name: {what: self.counters["channel", name, what] for what in ("shown", "picked")} for name in names}
+
+    @property
+    def join_rate(self) -> float | None:
+        joins = self.family("join")
+        return joins.get("joined", 0) / sum(joins.values()) if joins else None
+
+
+class Reading(Generic[T]):
+    """Something read from the store, at most every so often. A store that hangs does not hold up the other figures."""
+
+    def __init__(self, read: Callable[[], T], every: float) -> None:
+        self._read, self._every = read, every
+        self._thread = ThreadPoolExecutor(1, "store-reading")
+        self._latest: Future[T] | None = None
+        self._due = 0.0
+
+    def get(self) -> T | None:
+        """None while the store is down or slow."""
+        if self._latest is None or (self._latest.done() and time.monotonic() >= self._due):
+            self._latest, self._due = self._thread.submit(self._read), time.monotonic() + self._every
+        with suppress(FreshrecError, TimeoutError):
+            return self._latest.result(STORE_PATIENCE)
+        return None
+
+
+class Watch:
+    """Its methods may take a second, so keep them off the event loop."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._process = ProcessCollector(registry=None)
+        self._stored = Reading(self._measure_store, STORE_SECONDS)
+        self._rejections = Reading(lambda: runtime.store.rejections()[:SHOWN_REJECTIONS], 0)
+
+    def status(self) -> Status:
+        settings = self._runtime.settings
+        with self._runtime.lock:
+            models = self._runtime.scorer.models
+            counters, quality, attachments = models.counters.copy(), dict(models.quality), dict(models.attachments)
+            usage = {
+                "items": Usage(len(models.catalogue) - 1, settings.limits.items),  # the first slot is nobody's
+                "visitors": Usage(len(models.recent_users.slots) - 1, settings.usercf.visitors),
+            }
+            published = {name: attachment.status() for name, attachment in attachments.items()}
+        reports = {name: report for name, model in quality.items() if (report := model.report())}
+        usage |= self._stored.get() or {}
+        return Status(counters, reports, published, usage, _variant_rows(counters, settings.experiments))
+
+    def overview(self) -> dict[str, Any]:
+        """The answer of /v1/status."""
+        now, status = time.time(), self.status()
+        usage = dict(status.usage)
+        for metric in self._process.collect():
+            if metric.name == "process_resident_memory_bytes":
+                usage["memory_bytes"] = Usage(metric.samples[0].value, None)
+        return {
+            "time": now,
+            "health": self._runtime.health(),
+            "events": status.family("events"),
+            "duplicates": status.counters["duplicates",],
+            "rejected": status.family("rejected"),
+            "rejections": self._rejections.get() or [],
+            "shown": status.counters["shown",],
+            "picked": status.counters["picked",],
+            "join_rate": status.join_rate,
+            "channels": status.channels,
+            "variants": status.variants,
+            "quality": status.quality,
+            "attachments": status.attachments,
+            "usage": {name: each._asdict() for name, each in usage.items()},
+        }
+
+    def _measure_store(self) -> dict[str, Usage]:
+        store = self._runtime.store
+        users = Usage(store.count("recent"), self._runtime.settings.limits.users)
+        return {"stored_users": users, "store_bytes": Usage(*store.size())}
+
+
+def variants_of(runtime: Runtime) -> list[dict]:
+    with runtime.lock:
+        counters = runtime.scorer.models.counters.copy()
+    return _variant_rows(counters, runtime.settings.experiments)
+
+
+def _variant_rows(counters: Counter[tuple[str, ...]], experiments: Experiments) -> list[dict[str, Any]]:
+    """The config's scenarios keep their order also where impressions put them under another name."""
+    order = [scenario for weights in experiments.values() for scenario in weights]
+    return variant_report(counters, order, experiments)

@@ -1,0 +1,1 @@
+"""The last stage of a list: caps, diversity and reserved slots."""

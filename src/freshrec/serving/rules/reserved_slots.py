@@ -1,0 +1,67 @@
+"""The places of a list that are held for pinned and fresh items."""
+
+import numpy as np
+
+from freshrec.core.events import check_id
+from freshrec.core.settings.scenarios import Scenario
+from freshrec.online_models.structures.kernels import chance
+from freshrec.online_models.structures.slots import NOBODY
+from freshrec.ranking.scoring import Scorer
+from freshrec.recall.candidates import Candidates
+
+CHOICE = 20  # fresh candidates beyond one for each place
+SUITABLE = 0.25  # of the score of the list's last item
+UNSUITED_SHARE = 0.05  # of lists, in which the ranker's doubts are ignored
+
+
+class ReservedSlots:
+    def __init__(self, scorer: Scorer, rules: Scenario, n: int) -> None:
+        self._scorer, self._rules, self._n = scorer, rules, n
+        self.pins: dict[int, int] = {}  # slots by place
+        self._fresh: list[int] = []
+        self._tries_any = False
+
+    def pin(self) -> None:
+        """Pins pass the gate like any item."""
+        if pins := [pin for pin in self._rules.pins if pin.position < self._n]:
+            slots = self._scorer.models.catalogue.find([check_id(pin.item) for pin in pins])
+            allowed = self._scorer.recall.eligibility.allows_given(slots) & (slots != NOBODY)
+            places = {slot: pin.position for pin, slot, ok in zip(pins, slots.tolist(), allowed, strict=True) if ok}
+            self.pins = {place: slot for slot, place in places.items()}
+
+    def invite_fresh(self, user: int) -> None:
+        """Their places are spread over the list, and never the first. A fraction of a place is held that often."""
+        scorer, share = self._scorer, self._rules.fresh_share
+        if not scorer.models.new_items:
+            return
+        wanted = self._n * (scorer.settings.fresh.share if share is None else share)
+        turn = chance(user % 2**63, scorer.models.feedback_count + scorer.models.counters["lists",])
+        count, self._tries_any = min(int(wanted + turn + 1e-9), self._n - 1), turn < UNSUITED_SHARE
+        self._fresh = [1 + int((step + 0.4) * (self._n - 1) / count) for step in range(count)]
+        if self._fresh:
+            scorer.recall.invite(scorer.recall.fresh, count + CHOICE * scorer.ranker_is_ready)
+
+    def held(self, candidates: Candidates, scores: np.ndarray) -> dict[int, int]:
+        """Candidates by place. A fresh item that its score brings into the list keeps that place."""
+        slots = candidates.slots
+        held = {place: int((slots == slot).argmax()) for place, slot in self.pins.items() if slot in slots}
+        if self._fresh:
+            waiting = [index for index in self._best_fresh(candidates, scores) if index not in held.values()]
+            held |= zip([place for place in self._fresh if place not in held], waiting, strict=False)
+        return held
+
+    def _best_fresh(self, candidates: Candidates, scores: np.ndarray) -> list[int]:
+        """Where the ranker can tell, an allowance is spent mostly on users whom the item suits.
+
+        Shown to anyone, a good item would earn a poor click rate, and be found later than with no help at all.
+        """
+        channel = self._scorer.recall.fresh
+        offered = (candidates.offers & channel.bit).nonzero()[0]
+        draws, last_in = candidates.signals[offered, channel.column], np.sort(scores)[-self._n :][:1]
+        if self._scorer.ranker_is_ready:
+            draws = draws * scores[offered]
+            if not self._tries_any:
+                suits = scores[offered] >= SUITABLE * last_in
+                offered, draws = offered[suits], draws[suits]
+        best = offered[np.argsort(-draws, kind="stable")][: len(self._fresh)]
+        return best[(scores > scores[best, None]).sum(axis=1) >= self._n].tolist()

@@ -1,0 +1,1 @@
+"""The event log on Kafka: topics, producers, Faust and offsets."""

@@ -1,0 +1,81 @@
+"""From Kafka's records to checked events, in the order in which they happened."""
+
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, chain
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from freshrec.core.clock import stamp
+from freshrec.core.errors import Unavailable
+from freshrec.core.events import Event
+from freshrec.core.intake import Rejection, check_events, read_json
+from freshrec.core.settings import Settings
+from freshrec.streams.kafka.log import Partition
+
+if TYPE_CHECKING:
+    from freshrec.importing.sources.topic import TopicMapper
+
+
+class SourceUnavailable(Unavailable):
+    """The records of `topic` cannot be decoded now, because its Schema Registry does not answer or refuses."""
+
+    def __init__(self, topic: str, message: str) -> None:
+        super().__init__(message)
+        self.topic = topic
+
+
+class RecordReader:
+    def __init__(self, settings: Settings) -> None:
+        self._feedback_types = frozenset(settings.weights)
+        self._mappers: dict[str, TopicMapper] = {}
+        if any(source.topic for source in settings.sources.values()):
+            from freshrec.importing.sources.topic import topic_mappers  # imports Polars, which is slow
+
+            self._mappers = topic_mappers(settings)
+        self.topics = list(dict.fromkeys([settings.kafka.topic, *self._mappers]))
+
+    def read(self, fetched: Mapping[Partition, Sequence[Any]], now: float) -> tuple[list[list[Event]], list[Rejection]]:
+        """Each partition's events, and all rejections. An event happened no later than its record arrived.
+
+        After `SourceUnavailable`, the same records can be read again, with or without those of its topic.
+        """
+        runs, rejections = [], []
+        for (topic, partition), records in fetched.items():
+            raws = self._raw_events(topic, records)
+            intake = check_events(chain.from_iterable(raws), self._feedback_types)
+            arrivals = np.array([record.timestamp or 0 for record in records]) / 1000
+            arrivals = np.repeat(np.where(arrivals > 0, arrivals.clip(max=now), now), np.fromiter(map(len, raws), int))
+            ends = list(accumulate(map(len, raws))) if intake.rejected else []
+            for (index, reason), excerpt in zip(intake.rejected, intake.excerpts, strict=True):
+                number = bisect_right(ends, index)
+                place = (
+                    f"{topic}/{partition} offset {records[number].offset} #{index - ends[number] + len(raws[number])}"
+                )
+                rejections.append(Rejection(place, reason, excerpt, now))
+            accepted = np.delete(arrivals, [index for index, _ in intake.rejected])
+            for event, arrival in zip(intake.events, accepted.tolist(), strict=True):
+                if event.time is None or event.time > arrival:
+                    stamp([event], arrival)
+            runs.append(intake.events)
+        return runs, rejections
+
+    def _raw_events(self, topic: str, records: Sequence[Any]) -> list[list[object]]:
+        if topic not in self._mappers:
+            return [read_json(record.value) if record.value else [] for record in records]
+        try:
+            return self._mappers[topic].map(records)
+        except Unavailable as error:
+            raise SourceUnavailable(topic, f"topic {topic}: {error}") from None
+
+
+def interleave(runs: Sequence[list[Event]]) -> list[Event]:
+    """Merges runs by time, without ever reordering one of them."""
+    runs = [run for run in runs if run]
+    if len(runs) < 2:
+        return runs[0] if runs else []
+    events = list(chain.from_iterable(runs))
+    times = [np.array([event.time for event in run]) for run in runs]
+    rising = np.concatenate([np.minimum.accumulate(each[::-1])[::-1] for each in times])
+    return [events[index] for index in np.argsort(rising, kind="stable").tolist()]

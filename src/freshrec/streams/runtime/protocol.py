@@ -1,0 +1,49 @@
+"""What serving needs of a home, embedded or scaled out."""
+
+import threading
+from typing import Protocol
+
+import msgspec
+
+from freshrec.core.intake import Intake, Receipt
+from freshrec.core.ports import Store
+from freshrec.core.settings import Settings
+from freshrec.engine.users import StoredUser
+from freshrec.ranking.scoring import Scorer
+
+
+class Health(msgspec.Struct):
+    ready: bool  # it has loaded the models, and has caught up with the store
+    problem: str | None = None  # what is down, if anything
+    lag: int | None = None  # records in the log that the store does not reflect yet, if known
+    delay: float | None = None  # seconds from the arrival of the latest batch until it showed here
+
+
+class Runtime(Protocol):
+    settings: Settings
+    lock: threading.RLock  # hold it while using `scorer`, or the models in it
+
+    @property
+    def store(self) -> Store: ...
+
+    @property
+    def scorer(self) -> Scorer: ...
+
+    def now(self) -> float: ...
+
+    def stored_user(self, user: str) -> StoredUser:
+        """Raises `Unavailable`, and quickly, while the store is down."""
+
+    def ingest(self, intake: Intake, source: str) -> Receipt:
+        """Blocks until the events are durable, or raises `Unavailable`. Rejections are counted and kept."""
+
+    def health(self) -> Health:
+        """Does no I/O."""
+
+    def close(self) -> None: ...
+
+
+def visible_items(runtime: Runtime) -> list[str]:
+    """The items that an item event described, and that are neither hidden nor deleted."""
+    with runtime.lock:
+        return runtime.scorer.models.catalogue.visible()

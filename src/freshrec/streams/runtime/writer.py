@@ -1,0 +1,123 @@
+"""An engine joined to a store: what the embedded home and a worker share."""
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+
+from freshrec.core.clock import SKEW, WallClock, wall_time
+from freshrec.core.events import Event
+from freshrec.core.intake import EXCERPT_CHARACTERS, Rejection, encode_events
+from freshrec.core.keys import key_of
+from freshrec.core.ports import FORMAT, Commit, Store
+from freshrec.core.settings import Settings
+from freshrec.core.times import HOUR
+from freshrec.engine.step import Engine
+from freshrec.engine.users import TABLES, StoredUser, Users, unpack
+from freshrec.online_models.changes import encode_changes
+from freshrec.online_models.linear import label_join
+from freshrec.streams.stores.replica import Replica
+
+STEP_EVENTS = 4096
+
+
+class Writer:
+    """`owns` and `pause` are the engine's."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        owns: Callable[[int], bool] = lambda _: True,
+        pause: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._store, self._owns, self._user_budget = store, owns, settings.limits.users
+        self.replica = Replica(settings, store)
+        self.engine = Engine(settings, self.replica.models, Users(settings.limits, self._read_users), owns, pause)
+        self._clock = WallClock()
+        self._most_users = store.count("recent")  # an upper bound, which saves counting after each commit
+
+    def forget(self) -> None:
+        """Drops the cached users, and loads the label join of those that it owns now. Call when all is written."""
+        engine, pages = self.engine, self._store.scan(label_join.TABLE)
+        rows = {name: row for page in pages for name, row in page.items() if self._owns(label_join.user_of(name))}
+        engine.users.forget()
+        engine.traffic.impressions.join.load(map(label_join.decode_row, rows.values()))
+        engine.traffic.now = max(engine.traffic.now, engine.traffic.impressions.join.latest)
+
+    def step(self, events: list[Event], times: Sequence[float] | None = None) -> int:
+        """`times` come from a clock that follows the events; without them the wall clock counts. Returns duplicates."""
+        duplicates = 0
+        for start in range(0, len(events), STEP_EVENTS):
+            part = events[start : start + STEP_EVENTS]
+            if times is None:
+                duplicates += self._step_live(part)
+            else:
+                duplicates += self.engine.step(part, times[start : start + STEP_EVENTS])
+        return duplicates
+
+    def _step_live(self, events: list[Event]) -> int:
+        engine, wall, now = self.engine, wall_time(), self._clock.now()
+        if max(engine.models.latest, engine.traffic.now) > wall + HOUR:  # a clock was ahead, and has been put right
+            engine.rewind(wall)
+        times = [event.time or 0.0 for event in events]
+        return engine.step(events, times if max(times) <= now else [min(time, now) for time in times], wall + SKEW)
+
+    def _read_users(self, missing: list[str]) -> tuple[list[str], list[list[bytes | None]]]:
+        """Most users that the cache lacks are new, and one look at the first table tells."""
+        [recent] = self._store.read(TABLES[:1], missing)
+        known = [user for user, row in zip(missing, recent, strict=True) if row is not None]
+        self._most_users += len(missing) - len(known)
+        return known, self._store.read(TABLES, known)
+
+    def stored_user(self, user: str, store: Store) -> StoredUser:
+        users = self.engine.users
+        return users.state(user) if user in users.histories else unpack(store.read(TABLES, [user]))
+
+    def user_with_key(self, key: int) -> str | None:
+        """For a deletion that an erased log holds only as a key. It reads the id of every user."""
+        stored = (user for page in self._store.scan("recent") for user in page)
+        return next((user for user in chain(self.engine.users.histories, stored) if key_of(user) == key), None)
+
+    def count_rejections(self, rejections: list[Rejection]) -> None:
+        for rejection in rejections:
+            self.engine.journal.count("rejected", rejection.kind)
+
+    def take_failures(self) -> list[tuple[Event, Rejection]]:
+        """The events on which the engine has raised since the last call. It counts them as rejected."""
+        failed = [
+            (event, Rejection("engine", reason, encode_events([event]).decode()[:EXCERPT_CHARACTERS], wall_time()))
+            for event, reason in self.engine.failures.take()
+        ]
+        self.count_rejections([rejection for _, rejection in failed])
+        return failed
+
+    def take_rejections(self) -> list[Rejection]:
+        return [rejection for _, rejection in self.take_failures()]
+
+    def fill(self, commit: Commit) -> Commit:
+        """Adds all that has changed since the last call. If the commit is never written, this writer is stale.
+
+        A store of an earlier format is upgraded by the first such commit, so no crash can leave it half upgraded.
+        """
+        engine = self.engine
+        commit.rows = engine.users.take_rows(engine.tick) | {
+            label_join.TABLE: engine.traffic.impressions.join.take_rows()
+        }
+        commit.changes = encode_changes(engine.journal.take())
+        commit.cursors = commit.cursors | {"format": str(FORMAT)}
+        self.replica.is_stale = engine.journal.is_torn
+        return commit
+
+    def write(self, commit: Commit) -> None:
+        self.replica.wrote(self._store.commit(commit), len(commit.changes or b""))
+
+    def evict_users(self, recount: bool = False) -> bool:
+        """Past the budget, deletes the least recently active of this writer's users. Call when all is written."""
+        self.engine.users.shrink()
+        if self._most_users > self._user_budget or recount:
+            self._most_users = self._store.count("recent")
+        if self._most_users <= self._user_budget:
+            return False
+        for user in self._store.lowest("recent", self._most_users - self._user_budget * 15 // 16):
+            if self._owns(key_of(user)):
+                self.engine.users.replace(user, StoredUser())
+        return bool(self.engine.users.changed)

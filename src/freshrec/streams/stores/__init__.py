@@ -1,0 +1,1 @@
+"""State on Redis and SQLite, the embedded log, and a process's replica of the shared models."""

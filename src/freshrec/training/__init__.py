@@ -1,0 +1,1 @@
+"""The torch loops that train the neural models, and their schedule."""

@@ -1,0 +1,110 @@
+"""The towers in torch, and their loss on a batch."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, normalize, relu
+
+from freshrec.core.settings.neural import EmbeddingSettings
+from freshrec.online_models.neural.bags import padded, unpacked
+from freshrec.online_models.structures.slots import NOBODY
+from freshrec.recall.two_tower.towers import POOLS, id_bags, share_history
+from freshrec.training import losses
+from freshrec.training.loop import TrainingData
+from freshrec.training.mining import Batch
+from freshrec.training.tape import Tape
+
+CONTENT_PACE = 0.2  # an item has many features, which all move at once
+ID_DROPOUT = 0.5  # how often an item with content goes without its id, so that content alone learns to place it
+
+
+def embed_items(
+    tape: Tape, data: TrainingData, slots: np.ndarray, learning: int
+) -> tuple[Tensor, np.ndarray, np.ndarray]:
+    """The vectors of the distinct items, the row of each slot, and which rows went without their ids.
+
+    The first `learning` slots may gain an id's vector.
+    """
+    catalogue = data.catalogue
+    items, rows = distinct(slots, catalogue.size)
+    has_id = tape.weights.table.slots.find(catalogue.keys[items]) != NOBODY
+    has_id[rows[:learning]] = True
+    dropped = np.zeros(len(items), np.bool_)
+    if described := catalogue.digests[items].any():
+        contents = unpacked([data.contents[slot] for slot in items.tolist()])
+        if learning:
+            dropped = (np.diff(contents.ends) > 0) & (data.random.random(len(items)) < ID_DROPOUT)
+    vectors = tape.embed(id_bags(catalogue.keys[items], has_id & ~dropped & (items != NOBODY)))
+    if described:
+        vectors = vectors + tape.embed(contents, CONTENT_PACE)
+    return vectors, rows, dropped
+
+
+def embed_cohorts(tape: Tape, samples: np.ndarray) -> Tensor:
+    return tape.embed(padded(samples["cohorts"], samples["cohorts"] != 0))
+
+
+def gathered(tape: Tape, vectors: Tensor, rows: np.ndarray) -> Tensor:
+    """As `vectors[rows]`, with a faster gradient."""
+    ones = np.ones((rows.size, 1, 1), np.float32)
+    return tape.pool(vectors, np.ascontiguousarray(rows).reshape(-1, 1), ones).reshape(*rows.shape, vectors.shape[1])
+
+
+def weighted_sum(each: Tensor, samples: np.ndarray) -> Tensor:
+    return each @ torch.from_numpy(samples["weight"] / samples["weight"].mean())
+
+
+def towers(
+    tape: Tape, data: TrainingData, settings: EmbeddingSettings, samples: np.ndarray, slots: np.ndarray, learning: int
+) -> tuple[Tensor, Tensor, np.ndarray]:
+    """The vectors of the samples' users and of some items, and which of those items went without their ids."""
+    history = data.catalogue.find(samples["items"])
+    vectors, rows, dropped = embed_items(tape, data, np.concatenate([slots, history.ravel()]), learning)
+    if settings.similarity == "cosine":
+        vectors = normalize(vectors, eps=1e-6)
+
+    shares = np.empty((len(samples), POOLS, history.shape[1]), np.float32)
+    share_history(np.ascontiguousarray(samples["weights"]), np.ascontiguousarray(samples["gaps"]), shares)
+    pooled = tape.pool(vectors, rows[len(slots) :].reshape(history.shape), shares)
+    own = embed_cohorts(tape, samples)
+    if data.user_vectors:
+        own = own + tape.embed(unpacked([data.user_vectors.get(user, b"") for user in samples["user"].tolist()]))
+    inputs, dense = torch.cat([pooled.flatten(1), own], 1), tape.dense
+    hidden = relu(linear(inputs, dense["hidden"], dense["bias"]))
+    users = linear(inputs, dense["linear"]) + linear(hidden, dense["output"])
+    if settings.similarity == "cosine":
+        users = normalize(users, eps=1e-6) / settings.temperature
+    return users, gathered(tape, vectors, rows[: len(slots)]), dropped[rows[: len(slots)]]
+
+
+def batch_loss(tape: Tape, data: TrainingData, settings: EmbeddingSettings, batch: Batch, learns: bool) -> Tensor:
+    size, has_hard = len(batch.positives), batch.hard.any()
+    parts = [batch.positives, batch.negatives, batch.hard][: 2 + has_hard]
+    users, items, dropped = towers(tape, data, settings, batch.samples, np.concatenate(parts), size * learns)
+    positives, negatives, *hard = items.split([len(part) for part in parts])
+    # A negative that is the example's own positive does not count.
+    offsets = (batch.positives[:, None] == batch.negatives) * np.float32(losses.ABSENT)
+    if settings.loss == "softmax":
+        # An item that plays a new one goes without its popularity too, so content learns to predict that as well.
+        known = batch.offsets - batch.fame * dropped[: len(batch.fame)]
+        offsets += known[size:] - known[:size, None]
+    positive, others = (users * positives).sum(1), torch.addmm(torch.from_numpy(offsets), users, negatives.T)
+    if has_hard:
+        absent = torch.from_numpy((batch.hard == NOBODY) * np.float32(losses.ABSENT))
+        others = torch.cat([others, ((users * hard[0]).sum(1) + absent)[:, None]], 1)
+    if settings.loss == "softmax":
+        each = losses.sampled_softmax(positive, others)
+    else:
+        each = (
+            losses.bpr(positive, others) if settings.loss == "bpr" else losses.hinge(positive, others, settings.margin)
+        )
+    return weighted_sum(each, batch.samples)
+
+
+def distinct(slots: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct slots, and the place of each given one among them. Faster than sorting."""
+    places, order = np.empty(size, np.int32), np.arange(len(slots), dtype=np.int32)
+    places[slots] = order
+    found = slots[places[slots] == order]
+    places[found] = order[: len(found)]
+    return found, places[slots]
