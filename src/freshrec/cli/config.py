@@ -9,7 +9,9 @@ import msgspec
 
 from freshrec.cli.options import with_settings
 from freshrec.core.errors import InputError
+from freshrec.core.plugins import load_plugins
 from freshrec.core.settings import Settings
+from freshrec.core.settings.plugins import PluginSettings
 from freshrec.core.settings.section import Seconds
 from freshrec.core.times import format_duration
 
@@ -32,6 +34,7 @@ def check(settings: Settings) -> None:
     from freshrec.importing.sources.topic import topic_mappers
     from freshrec.serving.answers import check_scenarios
 
+    load_plugins(settings)
     check_scenarios(settings)
     for name, source in settings.sources.items():
         try:
@@ -56,6 +59,8 @@ def _changes(section: msgspec.Struct, path: str) -> Iterator[str]:
             yield from _changes(value, f"{name}.")
         elif _SECRET_NAME.fullmatch(field.name):
             yield f'{name} = "{MASK}"'
+        elif isinstance(section, PluginSettings) and field.name == "options":  # any of them may be a secret
+            yield f"{name} = {_toml(dict.fromkeys(value, MASK))}"
         elif isinstance(value, dict) and all(isinstance(each, msgspec.Struct) for each in value.values()):
             for key, each in value.items():
                 yield from list(_changes(each, f"{name}.{_key(key)}.")) or [f"{name}.{_key(key)} = {{}}"]

@@ -18,6 +18,7 @@ from freshrec.core.settings.models import (
     UserCFSettings,
 )
 from freshrec.core.settings.neural import EmbeddingSettings
+from freshrec.core.settings.plugins import PluginSettings
 from freshrec.core.settings.scenarios import Experiment, Scenario
 from freshrec.core.settings.search import SearchSettings
 from freshrec.core.settings.section import Section
@@ -46,6 +47,7 @@ class Settings(Section):
     search: SearchSettings = field(default_factory=SearchSettings)
     scenarios: dict[str, Scenario] = {}
     experiments: dict[str, Experiment] = {}
+    plugins: dict[str, PluginSettings] = {}
     kafka: KafkaSettings = field(default_factory=KafkaSettings)
     redis: RedisSettings = field(default_factory=RedisSettings)
     server: ServerSettings = field(default_factory=ServerSettings)
