@@ -28,8 +28,8 @@ def failing(monkeypatch, owner, name, is_poison):
     monkeypatch.setattr(owner, name, fails)
 
 
-def is_bad_item(_, resolved):
-    return key_of("bad") in resolved.rows["item"]
+def is_bad_item(_, batch):
+    return key_of("bad") in batch.resolved.rows["item"]
 
 
 FAULTS = {

@@ -12,13 +12,15 @@ from freshrec.core.keys import key_of, keys_of
 from freshrec.core.settings.deep import DeepSettings
 from freshrec.online_models.changes import EXAMPLE, LabelledList, LateClick, UserDeletion
 from freshrec.online_models.linear.ftrl import FEATURE
-from freshrec.online_models.linear.labelled_lists import ReplayBuffer, examples_of, inputs_of
+from freshrec.online_models.linear.labelled_lists import examples_of
 from freshrec.online_models.linear.quality import roc_auc
+from freshrec.online_models.neural.inputs import inputs_of
 from freshrec.online_models.neural.weights import Weights, under
 from freshrec.online_models.shared import SharedModels
 from freshrec.ranking.deep.networks import bi_interaction, embedded, logits
 from freshrec.training.deep_trainer import DeepTrainer, item_counts, rarity
 from freshrec.training.loop import TrainingData, TrainingLoop
+from freshrec.training.replay_buffer import ReplayBuffer
 from freshrec.training.tape import Tape
 
 MODELS, POOLINGS = (get_args(get_type_hints(DeepSettings)[name]) for name in ("model", "pooling"))

@@ -8,12 +8,13 @@ import numpy as np
 from freshrec.core.events import Event
 from freshrec.core.keys import key_of, keys_of
 from freshrec.engine.public import judge
-from freshrec.engine.users import Users
+from freshrec.engine.user_cache import Users
 from freshrec.online_models.changes import FEEDBACK_ROW, PRECEDING, Feedback
 from freshrec.online_models.counts.cohorts import context_cohorts
 from freshrec.online_models.feedback_types import FeedbackTypes
-from freshrec.online_models.users import history
-from freshrec.online_models.users.history import ENTRY, INCOMING, NO_ID, Recorded, Rules
+from freshrec.online_models.users import recording
+from freshrec.online_models.users.history import ENTRY, NO_ID
+from freshrec.online_models.users.recording import INCOMING, Recorded, Rules
 from freshrec.recall.request import UserState
 
 
@@ -33,11 +34,11 @@ class FeedbackRun:
         incoming["entry"]["item"] = keys_of(items)
 
         self._old = list(map(users.histories.__getitem__, self._names))
-        self._histories = history.spread(self._old, np.bincount(incoming["person"]))
+        self._histories = recording.spread(self._old, np.bincount(incoming["person"]))
         size = len(events)
         rows, preceding = np.empty(size, FEEDBACK_ROW), np.empty(2 * size * rules.window, PRECEDING)
         self._recorded = Recorded(rows, preceding, np.empty(size + incoming["cohorts"].sum(), np.uint64))
-        count = history.record(self._histories, incoming, context, rules, self._recorded)
+        count = recording.record(self._histories, incoming, context, rules, self._recorded)
 
         self.duplicates, self._given = 0, incoming
         if count < size:
@@ -69,7 +70,7 @@ class FeedbackRun:
         """The row's user as they were when it happened."""
         new = self._incoming[row]
         notes = self._users.notes.get(self._names[new["person"]])
-        entries = history.before(self._histories, int(new["person"]), row, self._limit)
+        entries = recording.before(self._histories, int(new["person"]), row, self._limit)
         if new["newer"]:
             entries = entries[: max(len(entries) - new["newer"], 0)]
         return UserState(int(new["user"]), entries, notes.fields if notes else {})
@@ -77,11 +78,11 @@ class FeedbackRun:
     def history_before(self, user: str, row: int) -> np.ndarray | None:
         """Any user's history just before a row arrived. None if they have no part in the run."""
         person = self._numbers.get(user)
-        return None if person is None else history.before(self._histories, person, row, self._limit)
+        return None if person is None else recording.before(self._histories, person, row, self._limit)
 
     def mark(self, row: int, mark: int) -> bool:
         """Notes the list that drew a row. Returns whether it is the first feedback on its item from that list."""
-        return history.put_mark(self._histories, self._incoming, row, mark, self._limit)
+        return recording.put_mark(self._histories, self._incoming, row, mark, self._limit)
 
     def store(self, rejected: Sequence[int]) -> None:
         """Caches the new histories, without the `rejected` rows."""
@@ -95,7 +96,7 @@ class FeedbackRun:
                 histories.entries[own][~np.isin(histories.rows[own], rejected)] if rejected else histories.entries[own]
             )
             self._users.rewrite(self._names[person], entries.tobytes())
-        for new in self._incoming[history.leaves_early(self._incoming, self._limit)]:
+        for new in self._incoming[recording.leaves_early(self._incoming, self._limit)]:
             notes = self._users.edit_notes(self._names[new["person"]])
             notes.late_ids = (notes.late_ids + new["entry"]["id"].tobytes())[-8 * self._limit :]
 

@@ -18,7 +18,8 @@ from freshrec.core.keys import key_of
 from freshrec.core.times import HOUR
 from freshrec.engine.journal import Journal
 from freshrec.engine.traffic import Traffic
-from freshrec.engine.users import Link, Notes, StoredUser, Users
+from freshrec.engine.user_cache import Users
+from freshrec.engine.users import Link, Notes, StoredUser
 from freshrec.online_models import changes
 from freshrec.online_models.linear.label_join import AnyRow
 from freshrec.online_models.shared import SharedModels

@@ -12,7 +12,8 @@ from freshrec.core.settings import Settings
 from freshrec.engine.feedback import FeedbackRun
 from freshrec.engine.journal import Journal
 from freshrec.engine.sampling import is_sampled
-from freshrec.engine.users import Notes, ShownList, Users
+from freshrec.engine.user_cache import Users
+from freshrec.engine.users import Notes, ShownList
 from freshrec.engine.variants import Variants
 from freshrec.online_models.changes import LabelledList, Searched, Shown
 from freshrec.online_models.linear.label_join import LabelJoin

@@ -7,7 +7,8 @@ import numpy as np
 from freshrec.core.clock import SKEW
 from freshrec.core.events import Event
 from freshrec.core.times import HOUR, MINUTE
-from freshrec.engine.users import Notes, Users
+from freshrec.engine.user_cache import Users
+from freshrec.engine.users import Notes
 from freshrec.online_models.structures.field_times import NEVER
 from freshrec.online_models.trust import BACKDATED, NEW_USER, PUBLIC, TRUSTED
 from freshrec.online_models.users.history import ENTRY

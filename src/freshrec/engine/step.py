@@ -15,7 +15,7 @@ from freshrec.engine.failures import Failures
 from freshrec.engine.identities import Identities
 from freshrec.engine.journal import Journal
 from freshrec.engine.traffic import Traffic, without
-from freshrec.engine.users import Users
+from freshrec.engine.user_cache import Users
 from freshrec.online_models import changes
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.field_times import NEVER, Moment

@@ -19,8 +19,8 @@ from freshrec.engine.feedback import FeedbackRun
 from freshrec.engine.impressions import Impressions
 from freshrec.engine.journal import Journal
 from freshrec.engine.sampling import sample_rows
-from freshrec.engine.users import Users
-from freshrec.online_models.users.history import Rules
+from freshrec.engine.user_cache import Users
+from freshrec.online_models.users.recording import Rules
 from freshrec.ranking.scoring import Scorer
 
 BLEND_SAMPLE_FLOOR = 1 / 512

@@ -6,7 +6,8 @@ rows need no conversion: they end before the fields that format 2 added, and tho
 
 import numpy as np
 
-from freshrec.online_models.catalogue.items import ITEM, WITHDRAWN
+from freshrec.online_models.catalogue.item_row import ITEM
+from freshrec.online_models.catalogue.withdrawn import WITHDRAWN
 from freshrec.online_models.structures.field_times import NEVER
 from freshrec.online_models.structures.slots import State
 
@@ -18,7 +19,6 @@ def migrate(parts: dict[str, State]) -> None:
     catalogue["items"] = _widened(catalogue["items"], ITEM)
     catalogue["withdrawn"] = _widened(catalogue["withdrawn"], WITHDRAWN)
     catalogue["capacity"] = np.array(0)
-    parts["field_times"] = {}
 
 
 def _widened(old: np.ndarray, layout: np.dtype) -> np.ndarray:

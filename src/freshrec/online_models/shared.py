@@ -4,7 +4,7 @@ import io
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -14,8 +14,9 @@ from freshrec.core.settings import Settings
 from freshrec.core.settings.models import FTRLSettings
 from freshrec.online_models import changes
 from freshrec.online_models.catalogue.fields import ItemFields
+from freshrec.online_models.catalogue.item_row import DATED, DESCRIBED
 from freshrec.online_models.catalogue.item_updates import ItemUpdates
-from freshrec.online_models.catalogue.items import DATED, DESCRIBED, Catalogue
+from freshrec.online_models.catalogue.items import Catalogue
 from freshrec.online_models.catalogue.new_items import NewItems
 from freshrec.online_models.catalogue.word_index import WordIndex
 from freshrec.online_models.counts.cohorts import Cohorts
@@ -23,29 +24,38 @@ from freshrec.online_models.counts.cooccurrence import Cooccurrence
 from freshrec.online_models.counts.popularity import Popularity
 from freshrec.online_models.counts.recent_users import RecentUsers
 from freshrec.online_models.feedback_types import FeedbackTypes
-from freshrec.online_models.linear.ftrl import FTRL
+from freshrec.online_models.linear.learner import Learner
 from freshrec.online_models.linear.quality import Quality
 from freshrec.online_models.migration import migrate
+from freshrec.online_models.model import FeedbackBatch, Model
 from freshrec.online_models.structures.field_times import NEVER, Moment
 from freshrec.online_models.structures.slots import NOBODY, State, renumbering
 from freshrec.online_models.trust import discounted
 
+M = TypeVar("M", bound=Model)
+
 
 class SharedModels:
+    """The catalogue, which gives each item a slot, and the models that are kept in step with it."""
+
     def __init__(self, settings: Settings) -> None:
         self.kinds = FeedbackTypes(settings.weights)
         self.catalogue = Catalogue(settings.limits.items, list(settings.weights))
+        self._models: dict[str, Model] = {}  # by stored name
+        self._appliers: dict[type[changes.Change], list[Model]] = {}
         capacity = self.catalogue.slots.capacity
-        self.fields = ItemFields(capacity)
-        self.item_updates = ItemUpdates(self.catalogue)
-        self.word_index = WordIndex(self.fields, settings.search)
-        self.popularity = Popularity(capacity)
-        self.cooccurrence = Cooccurrence(settings.itemcf, capacity)
-        self.cohorts = Cohorts()
-        self.recent_users = RecentUsers(settings.usercf, capacity)
-        self.new_items = NewItems(settings.fresh.max_age)
-        self.learners = {"blend": FTRL(settings.blend), "ranker": FTRL(settings.ranker)}
-        self.learners["interactions"] = FTRL(FTRLSettings(l1=0, bits=17))
+
+        self.fields = self.add(ItemFields(capacity))
+        self.item_updates = self.add(ItemUpdates(self.catalogue))
+        self.popularity = self.add(Popularity(capacity))
+        self.cooccurrence = self.add(Cooccurrence(settings.itemcf, capacity))
+        self.cohorts = self.add(Cohorts())
+        self.recent_users = self.add(RecentUsers(settings.usercf, capacity))
+        self.new_items = self.add(NewItems(settings.fresh.max_age))
+        learners = {"blend": settings.blend, "ranker": settings.ranker, "interactions": FTRLSettings(l1=0, bits=17)}
+        self.learners = {name: self.add(Learner(name, section)).ftrl for name, section in learners.items()}
+
+        self.word_index = WordIndex(self.fields, settings.search)  # derived from the fields, and never stored
         self.quality: defaultdict[str, Quality] = defaultdict(Quality)
         self.counters: Counter[tuple[str, ...]] = Counter()
         self.deleted_users: dict[int, float] = {}  # the time of each deletion, by the user's key
@@ -55,9 +65,19 @@ class SharedModels:
         self.attachments: dict[str, Any] = {}  # models that a trainer publishes, by name; stored apart from these
         self.listeners: list[Callable[[changes.AnyChange], None]] = []  # told of each change once it is applied
 
+    def add(self, model: M) -> M:
+        """Registers a model, before any change is applied or snapshot loaded."""
+        name = model.stored_name
+        if name in (*self._models, "catalogue", "rest") or "." in name:
+            raise ValueError(f"{type(model).__name__}: the stored name {name!r} is taken, or has a dot")
+        self._models[name] = model
+        for change_type in model.applies:
+            self._appliers.setdefault(change_type, []).append(model)
+        return model
+
     @property
     def click_rate(self) -> float:
-        """Of the whole site, starting from a guess of one in twenty."""
+        """The click rate of the whole site, starting from a guess of one in twenty."""
         return (self.counters["picked",] + 1) / (self.counters["shown",] + 20)
 
     def apply(self, change: changes.AnyChange) -> None:
@@ -74,22 +94,19 @@ class SharedModels:
                 slot = self._admit(item, time, moment)
                 self._put_fields(slot, self.item_updates.delete(slot, self.fields.of(slot), moment))
             case changes.UserDeletion(user, time, horizon):
-                self.recent_users.forget(user, moment := Moment(time, horizon))
-                if moment.overrides(self.deleted_users.get(user, NEVER)):
+                if Moment(time, horizon).overrides(self.deleted_users.get(user, NEVER)):
                     self.deleted_users[user] = time
-            case changes.UserMerge(source, target, moment):
-                self.recent_users.merge(source, target, moment)
             case changes.Rewind(time):
-                self.popularity.rewind(time, self.latest)
+                self.catalogue.rewind(time)
+                for model in self._models.values():
+                    model.rewind(time, self.latest)
                 self.latest = min(self.latest, time)
-                for model in (self.catalogue, self.cooccurrence, self.cohorts.rows, self.recent_users):
-                    model.rewind(time)
-            case changes.WeightSteps(model, steps):
-                self.learners[model].add_steps(steps)
             case changes.Counters(counts):
                 self.counters.update(dict(counts))
-            case changes.Outcomes(model, predictions, labels):
-                self.quality[model].waiting.extend(zip(predictions, labels, strict=True))
+            case changes.Outcomes(name, predictions, labels):
+                self.quality[name].waiting.extend(zip(predictions, labels, strict=True))
+        for model in self._appliers.get(type(change), ()):
+            model.apply(change)
         for listener in self.listeners:
             listener(change)
 
@@ -106,7 +123,7 @@ class SharedModels:
         self._put_fields(slot, fields)
         # Undated items that come before any feedback are the catalogue that the site starts from.
         if (not was_described or item["published"] != published) and (item["flags"] & DATED or self.feedback_count):
-            self.new_items.welcome(slot, time, self.catalogue, self.fields)
+            self.new_items.add(slot, time, self.catalogue, self.fields)
 
     def _put_fields(self, slot: int, fields: Fields) -> None:
         self.word_index.update(slot, fields)
@@ -123,10 +140,9 @@ class SharedModels:
             resolved = self.catalogue.admit(rows, names, preceding, trust)
             keys, done = self.catalogue.slots.arrays.key, resolved.rows
             popular = resolved if trust is None else resolved._replace(rows=discounted(done, trust[: len(done)]))
-            self.popularity.learn(popular)
-            self.cooccurrence.learn(resolved, keys, by_time=trust is not None)
-            self.cohorts.learn(popular, cohorts, keys)
-            self.recent_users.learn(resolved)
+            batch = FeedbackBatch(resolved, popular, cohorts, keys, by_time=trust is not None)
+            for model in self._models.values():
+                model.learn(batch)
             if len(done) == len(rows):
                 return
             rows, names, trust = rows[len(done) :], names[len(done) :], None if trust is None else trust[len(done) :]
@@ -141,33 +157,21 @@ class SharedModels:
     def _make_room(self, to_describe: bool = False) -> None:
         size = len(self.catalogue)
         stay = self.catalogue.make_room(to_describe)
-        capacity = self.catalogue.slots.capacity
-        self.fields.keep(stay, size, capacity)
-        self.popularity.keep(stay, capacity)
-        self.cooccurrence.keep(stay, capacity)
-        self.recent_users.by_item.keep(stay, capacity)
+        for model in self._models.values():
+            model.keep(stay, self.catalogue.slots.capacity)
         if len(stay) < size:
             self.word_index.reset()
-            self.item_updates.drop_evicted()
             new_slot = renumbering(stay, size)
-            for model in (self.cooccurrence, self.cohorts.rows, self.recent_users, self.new_items):
+            for model in self._models.values():
                 model.renumber(new_slot)
 
     def dump(self) -> bytes:
-        """NumPy's .npz format, with no pickles in it."""
+        """A snapshot in NumPy's .npz format, with no pickles in it."""
         size = len(self.catalogue)
         rest = [list(self.counters.items()), list(self.deleted_users.items()), self.feedback_count, self.latest]
-        parts = {
-            "catalogue": self.catalogue.dump(),
-            "fields": self.fields.dump(size),
-            "field_times": self.item_updates.dump(),
-            "heat": self.popularity.dump(size),
-            "pairs": self.cooccurrence.dump(size),
-            "cohorts": self.cohorts.dump(),
-            "visitors": self.recent_users.dump(size),
-            "newcomers": self.new_items.dump(),
-            "rest": {"msgpack": np.frombuffer(msgspec.msgpack.encode(rest), np.uint8)},
-        } | {name: learner.dump() for name, learner in self.learners.items()}
+        parts = {name: model.dump(size) for name, model in self._models.items()}
+        parts["catalogue"] = self.catalogue.dump()
+        parts["rest"] = {"msgpack": np.frombuffer(msgspec.msgpack.encode(rest), np.uint8)}
         file = io.BytesIO()
         arrays = {f"{part}.{name}": array for part, state in parts.items() for name, array in state.items()}
         np.savez(file, allow_pickle=False, **arrays)
@@ -181,17 +185,13 @@ class SharedModels:
             parts[part][name] = array
         migrate(parts)
         self.catalogue.load(parts["catalogue"])
-        self.item_updates.load(parts["field_times"])
         capacity = self.catalogue.slots.capacity
-        self.fields.load(parts["fields"], capacity)
+        for name, model in self._models.items():
+            if name in parts:
+                model.load(parts[name], capacity)
+            else:
+                model.keep(np.array([NOBODY]), capacity)
         self.word_index.reset()
-        self.popularity.load(parts["heat"], capacity)
-        self.cooccurrence.load(parts["pairs"], capacity)
-        self.cohorts.load(parts["cohorts"])
-        self.recent_users.load(parts["visitors"], capacity)
-        self.new_items.load(parts["newcomers"])
-        for name, learner in self.learners.items():
-            learner.load(parts[name])
         counters, deleted, self.feedback_count, self.latest = msgspec.msgpack.decode(parts["rest"]["msgpack"].data)
         self.counters = Counter({tuple(key): count for key, count in counters})
         self.deleted_users = dict(deleted)

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from freshrec.online_models.catalogue.items import DELETED, HIDDEN
+from freshrec.online_models.catalogue.item_row import DELETED, HIDDEN
 from freshrec.online_models.neural.content import item_cells
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.slots import NOBODY

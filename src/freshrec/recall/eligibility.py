@@ -9,7 +9,7 @@ import numpy as np
 from freshrec.core.clock import SKEW, wall_time
 from freshrec.core.filters import Condition
 from freshrec.online_models.catalogue.fields import NUMBER, TIME, as_number, as_text, field_code, is_label, text_code
-from freshrec.online_models.catalogue.items import DATED, DELETED, DESCRIBED, HIDDEN, PUBLIC
+from freshrec.online_models.catalogue.item_row import DATED, DELETED, DESCRIBED, HIDDEN, PUBLIC
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.kernels import kernel, prefetch

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from freshrec.core.times import format_duration
-from freshrec.online_models.catalogue.items import DELETED
+from freshrec.online_models.catalogue.item_row import DELETED
 from freshrec.online_models.structures.slots import NOBODY
 from freshrec.online_models.users.profile import FIRST_WINDOW
 from freshrec.ranking.scoring import Scorer

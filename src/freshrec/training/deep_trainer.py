@@ -7,7 +7,8 @@ import numpy as np
 
 from freshrec.core.settings import Settings
 from freshrec.online_models.changes import LabelledList
-from freshrec.online_models.linear.labelled_lists import Inputs, ReplayBuffer, examples_of, inputs_of, size_of
+from freshrec.online_models.linear.labelled_lists import examples_of, size_of
+from freshrec.online_models.neural.inputs import Inputs, inputs_of
 from freshrec.online_models.neural.weights import Weights
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.slots import State
@@ -15,6 +16,7 @@ from freshrec.ranking.deep.comparison import OnlineComparison
 from freshrec.ranking.deep.networks import Embedded, embedded, logits, new_weights
 from freshrec.ranking.deep.ranker import LoadedDeepRanker, network_of
 from freshrec.training.loop import HELD_OUT, Trainer, TrainingData
+from freshrec.training.replay_buffer import ReplayBuffer
 
 if TYPE_CHECKING:
     from torch import Tensor

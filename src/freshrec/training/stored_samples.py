@@ -9,8 +9,9 @@ from freshrec.engine.users import TABLES, unpack
 from freshrec.online_models.changes import FEEDBACK_ROW, PRECEDING, Feedback
 from freshrec.online_models.feedback_types import FeedbackTypes
 from freshrec.online_models.neural.content import USER_VECTOR, vector_cells
-from freshrec.online_models.users import history
-from freshrec.online_models.users.history import ENTRY, INCOMING, Recorded, Rules
+from freshrec.online_models.users import recording
+from freshrec.online_models.users.history import ENTRY, NO_ID
+from freshrec.online_models.users.recording import INCOMING, Recorded, Rules
 
 MAX_USER_VECTORS = 200_000
 MAX_CLICKS_A_USER = 200
@@ -33,14 +34,14 @@ def past_feedback(store: Store, settings: Settings, most: int) -> Feedback | Non
         return None
     lengths, incoming = np.array([len(each) for each in histories]), np.zeros(total, INCOMING)
     incoming["entry"] = np.frombuffer(b"".join([each.tobytes() for each in histories]), ENTRY)
-    incoming["entry"]["id"] = history.NO_ID
+    incoming["entry"]["id"] = NO_ID
     incoming["person"] = np.repeat(np.arange(len(keys)), lengths)
     incoming["user"], incoming["model_time"] = np.array(keys, np.uint64)[incoming["person"]], incoming["entry"]["time"]
     incoming = incoming[np.argsort(incoming["model_time"], kind="stable")]
     limits, window = settings.limits, settings.itemcf.window
     rules = Rules(FeedbackTypes(settings.weights).weight, limits.history, window, float(limits.repeat_after))
     out = Recorded(np.empty(total, FEEDBACK_ROW), np.empty(total * window, PRECEDING), np.empty(total, np.uint64))
-    history.record(history.spread([b""] * len(keys), lengths), incoming, np.zeros(0, np.uint64), rules, out)
+    recording.record(recording.spread([b""] * len(keys), lengths), incoming, np.zeros(0, np.uint64), rules, out)
     preceding, cohorts = out.preceding[: out.rows["preceding"].sum()], out.cohorts[: out.rows["cohorts"].sum()]
     return Feedback([], out.rows.tobytes(), preceding.tobytes(), cohorts.tobytes())
 

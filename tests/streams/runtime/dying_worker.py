@@ -9,7 +9,7 @@ import signal
 import sys
 
 from freshrec.cli import main
-from freshrec.engine.users import Users
+from freshrec.engine.user_cache import Users
 from freshrec.streams.kafka.faust_batches import _BatchConsumer
 from freshrec.streams.kafka.log import KafkaLog
 from freshrec.streams.runtime import shard_writer, worker

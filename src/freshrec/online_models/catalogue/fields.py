@@ -14,9 +14,10 @@ from freshrec.core.errors import InputError
 from freshrec.core.events import Fields
 from freshrec.core.keys import key_of
 from freshrec.core.times import parse_time
+from freshrec.online_models.model import Model
 from freshrec.online_models.structures.arena import Arena
 from freshrec.online_models.structures.kernels import resized
-from freshrec.online_models.structures.slots import State, renumbering
+from freshrec.online_models.structures.slots import State
 
 RESERVED = frozenset({"title", "url", "image", "hidden", "published", "expires", "embedding"})
 MAX_TAG_CHARACTERS = 64
@@ -93,8 +94,10 @@ def _read(name: str, value: str | float) -> _Reading:
 _remembered_reading = lru_cache(1 << 14, typed=True)(_read)
 
 
-class ItemFields:
+class ItemFields(Model):
     """Short texts and booleans are tags, and so are numbers in a field named like a category or an id."""
+
+    stored_name = "fields"
 
     def __init__(self, capacity: int) -> None:
         self.packed: list[bytes | None] = [None] * capacity
@@ -130,15 +133,15 @@ class ItemFields:
             self._recount(tag)
         self.cells.put(slot, np.array(cells, CELL))
 
-    def keep(self, stay: np.ndarray, old_size: int, capacity: int) -> None:
+    def keep(self, stay: np.ndarray, capacity: int) -> None:
         self.packed = [self.packed[slot] for slot in stay.tolist()] + [None] * (capacity - len(stay))
         self.cells.keep(stay, capacity)
-        if len(stay) < old_size:
-            new_slot = renumbering(stay, old_size)
-            for tag in list(self.number_of.values()):
-                slots = new_slot[np.asarray(self.postings[tag])]
-                self.postings[tag] = array("i", slots[slots > 0].tobytes())
-                self._recount(tag)
+
+    def renumber(self, new_slot: np.ndarray) -> None:
+        for tag in list(self.number_of.values()):
+            slots = new_slot[np.asarray(self.postings[tag])]
+            self.postings[tag] = array("i", slots[slots > 0].tobytes())
+            self._recount(tag)
 
     def dump(self, size: int) -> State:
         lists = [self.packed[:size], self.tags, [postings.tobytes() for postings in self.postings], self.untagged]

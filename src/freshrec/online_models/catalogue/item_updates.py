@@ -4,15 +4,19 @@ import msgspec
 import numpy as np
 
 from freshrec.core.events import Event, Fields
-from freshrec.online_models.catalogue.items import DELETED, DESCRIBED, Catalogue
+from freshrec.online_models.catalogue.item_row import DELETED, DESCRIBED
+from freshrec.online_models.catalogue.items import Catalogue
+from freshrec.online_models.model import Model
 from freshrec.online_models.structures.field_times import NEVER, Moment, Times, newer_part, split, updated
 from freshrec.online_models.structures.slots import State
 
 _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Times).decode
 
 
-class ItemUpdates:
-    """Most fields date from their item's latest event, which the catalogue holds. Only other times are kept here."""
+class ItemUpdates(Model):
+    """Keeps the time of each field that does not date from its item's latest event, which the catalogue holds."""
+
+    stored_name = "field_times"
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
@@ -62,15 +66,15 @@ class ItemUpdates:
             events += [Event("item", item=name, time=time, fields=by_time[time]) for time in sorted(by_time)]
         return events
 
-    def drop_evicted(self) -> None:
+    def renumber(self, new_slot: np.ndarray) -> None:
         slots = self._catalogue.find(list(self._times))
         self._times = {name: times for (name, times), slot in zip(self._times.items(), slots, strict=True) if slot}
 
-    def dump(self) -> State:
+    def dump(self, size: int) -> State:
         return {"times": np.frombuffer(_encode(self._times), np.uint8)}
 
-    def load(self, state: State) -> None:
-        self._times = msgspec.msgpack.decode(state["times"].data) if state else {}
+    def load(self, state: State, capacity: int) -> None:
+        self._times = msgspec.msgpack.decode(state["times"].data)
 
     def _times_of(self, slot: int, fields: Fields) -> Times:
         times = dict.fromkeys(fields, float(self._catalogue.items[slot]["updated"]))

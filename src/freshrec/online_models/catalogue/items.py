@@ -1,51 +1,23 @@
 """Which items exist, whether each may be shown, and their exact lifetime counts."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from freshrec.core.clock import SKEW
 from freshrec.core.events import Fields
 from freshrec.core.keys import key_of, keys_of
 from freshrec.core.times import parse_time
+from freshrec.online_models.catalogue.item_row import DATED, DELETED, DESCRIBED, HIDDEN, ITEM, PUBLIC
+from freshrec.online_models.catalogue.withdrawn import WithdrawnItems
 from freshrec.online_models.changes import Shown
 from freshrec.online_models.feedback_types import kind_code
+from freshrec.online_models.model import Resolved
 from freshrec.online_models.structures.field_times import NEVER
 from freshrec.online_models.structures.kernels import kernel, resized
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, Slots, State, admit, find
 from freshrec.online_models.trust import TRUSTED
-
-DESCRIBED = 1  # these are an item's flags: it had an item event
-HIDDEN = 2
-DELETED = 4
-DATED = 8  # it has `published`
-PUBLIC = 16  # only events from a feedback key have named it
-
-ITEM = np.dtype(
-    [
-        ("first_seen", "f8"),
-        ("published", "f8"),  # `first_seen` unless the item is DATED
-        ("expires", "f8"),
-        ("shown", "i8"),
-        ("picked", "i8"),  # impressions that drew positive feedback
-        ("flags", "i8"),
-        ("updated", "f8"),  # the time of its latest item event
-        ("cleared", "f8"),  # of its latest deletion: an older item event changes nothing
-    ]
-)
-# What is kept of an evicted item that must stay out of lists if it returns.
-WITHDRAWN = np.dtype([("key", "u8"), ("flags", "i8"), ("expires", "f8"), ("published", "f8"), ("cleared", "f8")])
-
-
-class Resolved(NamedTuple):
-    """Feedback rows, with their items as slots."""
-
-    rows: np.ndarray
-    slots: np.ndarray
-    preceding: np.ndarray
-    preceding_slots: np.ndarray
 
 
 class Catalogue:
@@ -54,7 +26,7 @@ class Catalogue:
         self.names = [""]
         self.items = np.zeros(self.slots.capacity, ITEM)
         self.items["expires"][NOBODY] = math.inf
-        self._withdrawn = np.zeros(0, WITHDRAWN)  # by key
+        self._withdrawn = WithdrawnItems()
         self.listed = 0  # how many items are described, and neither hidden nor deleted
         self._set_kinds(kinds)
         self.counts = np.zeros((self.slots.capacity, len(self.kinds)), np.int64)
@@ -73,7 +45,7 @@ class Catalogue:
         if len(self.slots) > len(self.names):
             new = (resolved.slots >= len(self.names)).nonzero()[0]
             first = new[np.unique(resolved.slots[new], return_index=True)[1]]
-            self._welcome([names[row] for row in first.tolist()], rows["time"][first], trust is not None)
+            self._add_rows([names[row] for row in first.tolist()], rows["time"][first], trust is not None)
         _count(self.items, self.counts, self._column, resolved)
         if trust is not None:
             _confirm_rows(self.items, resolved, trust)
@@ -86,7 +58,7 @@ class Catalogue:
         done = _show(self.slots.arrays, keys_of(items), self.items, slots)
         if len(self.slots) > len(self.names):
             new = [items[place] for place in (slots[:done] >= len(self.names)).nonzero()[0]]
-            self._welcome(new, shown.time, bool(shown.public))
+            self._add_rows(new, shown.time, bool(shown.public))
         if shown.public is False:
             _confirm_all(self.items, slots[:done], float(shown.time))
         for place in shown.clicked:
@@ -98,7 +70,7 @@ class Catalogue:
         """For an item event. Only if it `is_dated` can it make an item older."""
         slot = admit(self.slots.arrays, np.uint64(key_of(name)))
         if slot == len(self.names):
-            self._welcome([name], time, public=False)
+            self._add_rows([name], time, public=False)
         elif slot != NOBODY:
             _confirm(self.items, slot, float(time) if is_dated else math.inf)
         return slot
@@ -136,11 +108,7 @@ class Catalogue:
 
     def is_withdrawn(self, keys: np.ndarray, now: float) -> np.ndarray:
         """Which keys belong to evicted items that were hidden or deleted, have expired, or are not yet published."""
-        if not len(self._withdrawn):
-            return np.zeros(len(keys), np.bool_)
-        found = self._withdrawn[self._places_among_withdrawn(keys)]
-        is_out = (found["flags"] & (HIDDEN | DELETED) != 0) | (found["expires"] <= now)
-        return (found["key"] == keys) & (is_out | (found["published"] > now + SKEW))
+        return self._withdrawn.excludes(keys, now)
 
     def make_room(self, to_describe: bool) -> np.ndarray:
         """Grows, or at the budget evicts the least recently active, undescribed items first. Returns those that stay.
@@ -155,7 +123,7 @@ class Catalogue:
                 staying = max(staying, count)
             stay = np.sort(np.append(np.lexsort((self.slots.arrays.active[1:size], described))[-staying:] + 1, NOBODY))
             least = 0 if to_describe else len(stay) + budget // 8
-            self._withdraw(np.delete(keys, stay), np.delete(items, stay))
+            self._withdrawn.add(np.delete(keys, stay), np.delete(items, stay))
         self.slots.keep(stay, least)
         self.names = [self.names[slot] for slot in stay.tolist()]
         self.items = resized(self.items[stay], self.slots.capacity)
@@ -165,7 +133,11 @@ class Catalogue:
 
     def dump(self) -> State:
         text = np.frombuffer(msgspec.msgpack.encode([self.names, self.kinds]), np.uint8)
-        arrays = {"items": self.items[: len(self)], "counts": self.counts[: len(self)], "withdrawn": self._withdrawn}
+        arrays = {
+            "items": self.items[: len(self)],
+            "counts": self.counts[: len(self)],
+            "withdrawn": self._withdrawn.marks,
+        }
         return self.slots.dump() | arrays | {"text": text, "capacity": np.array(self.slots.capacity)}
 
     def load(self, state: State) -> None:
@@ -175,22 +147,12 @@ class Catalogue:
         self.items = resized(state["items"], self.slots.capacity)
         self.counts = np.zeros((self.slots.capacity, len(self.kinds)), np.int64)
         self.counts[: len(self), : len(stored_kinds)] = state["counts"]
-        self._withdrawn = state["withdrawn"]
+        self._withdrawn.marks = state["withdrawn"]
         self.listed = int(_is_listed(state["items"]["flags"]).sum())
 
     def _set_flags(self, item: np.void, flags: int) -> None:
         self.listed += int(_is_listed(flags)) - int(_is_listed(item["flags"]))
         item["flags"] = flags
-
-    def _withdraw(self, keys: np.ndarray, items: np.ndarray) -> None:
-        """An item was under embargo if its `published` lies after its latest item event."""
-        is_ahead = (items["flags"] & DATED != 0) & (items["published"] > items["updated"].clip(min=items["first_seen"]))
-        embargo = np.where(is_ahead, items["published"], NEVER)
-        marked = (items["flags"] & (HIDDEN | DELETED) != 0) | (items["expires"] < math.inf) | (embargo > NEVER)
-        columns = [keys, items["flags"], items["expires"], embargo, np.maximum(items["updated"], items["cleared"])]
-        if marked.any():
-            gone = np.rec.fromarrays(columns, WITHDRAWN)[marked]
-            self._withdrawn = np.sort(np.concatenate([self._withdrawn, gone]), order="key")
 
     def _set_kinds(self, kinds: list[str]) -> None:
         """Column 0 takes any type that another process knows and this one's config does not."""
@@ -198,26 +160,13 @@ class Catalogue:
         self._column = np.zeros(1 << 16, np.uint8)
         self._column[[kind_code(kind) for kind in self.kinds[1:]]] = range(1, len(self.kinds))
 
-    def _places_among_withdrawn(self, keys: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self._withdrawn["key"], keys).clip(max=len(self._withdrawn) - 1)
-
-    def _welcome(self, names: list[str], times: np.ndarray | float, public: bool) -> None:
+    def _add_rows(self, names: list[str], times: np.ndarray | float, public: bool) -> None:
         start, stop = len(self.names), len(self.names) + len(names)
         self.names += names
         new = self.items[start:stop]
         new["first_seen"] = new["published"] = times
         new["expires"], new["updated"], new["cleared"], new["flags"] = math.inf, NEVER, NEVER, PUBLIC * public
-        if len(self._withdrawn):
-            keys, withdrawn = self.slots.arrays.key[start:stop], self._withdrawn
-            places = self._places_among_withdrawn(keys)
-            if (back := withdrawn["key"][places] == keys).any():
-                marks = withdrawn[places[back]]
-                new["flags"][back] |= marks["flags"] & (HIDDEN | DELETED) | DATED * (marks["published"] > NEVER)
-                new["expires"][back], new["cleared"][back] = marks["expires"], marks["cleared"]
-                new["published"][back] = np.where(
-                    marks["published"] > NEVER, marks["published"], new["published"][back]
-                )
-                self._withdrawn = np.delete(withdrawn, places[back])
+        self._withdrawn.restore(self.slots.arrays.key[start:stop], new)
 
 
 def _is_listed(flags: Any) -> Any:

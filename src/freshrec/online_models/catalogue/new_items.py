@@ -5,7 +5,9 @@ from collections import deque
 import numpy as np
 
 from freshrec.online_models.catalogue.fields import ItemFields
-from freshrec.online_models.catalogue.items import DATED, Catalogue
+from freshrec.online_models.catalogue.item_row import DATED
+from freshrec.online_models.catalogue.items import Catalogue
+from freshrec.online_models.model import Model
 from freshrec.online_models.structures.kernels import kernel
 from freshrec.online_models.structures.slots import NOBODY, State
 
@@ -17,7 +19,11 @@ PRIOR_PICKS = 5.0
 NEW_ITEM = np.dtype([("slot", "i4"), ("promise", "f4")])
 
 
-class NewItems:
+class NewItems(Model):
+    """A ring of the latest new items. An item's `promise` is the click rate of similar items, where 1 is average."""
+
+    stored_name = "newcomers"
+
     def __init__(self, max_age: float) -> None:
         self._max_age = max_age
         self.ring = np.zeros(KEPT, NEW_ITEM)
@@ -27,7 +33,7 @@ class NewItems:
     def __bool__(self) -> bool:
         return self.arrivals > 0
 
-    def welcome(self, slot: int, time: float, catalogue: Catalogue, fields: ItemFields) -> None:
+    def add(self, slot: int, time: float, catalogue: Catalogue, fields: ItemFields) -> None:
         """For an item that has just been described for the first time, or given a date."""
         item = catalogue.items[slot]
         if not item["flags"] & DATED:
@@ -45,10 +51,10 @@ class NewItems:
     def renumber(self, new_slot: np.ndarray) -> None:
         self.ring["slot"] = new_slot[self.ring["slot"]]
 
-    def dump(self) -> State:
+    def dump(self, size: int) -> State:
         return {"ring": self.ring, "next": np.array(self.arrivals), "undated": np.array(self._undated)}
 
-    def load(self, state: State) -> None:
+    def load(self, state: State, capacity: int) -> None:
         self.ring, self.arrivals = state["ring"], int(state["next"])
         self._undated.extend(state["undated"].tolist())
 

@@ -11,7 +11,7 @@ from freshrec.core.events import Fields
 from freshrec.core.keys import key_of
 from freshrec.core.times import DAY, HOUR, MINUTE
 from freshrec.online_models.catalogue.fields import as_text, values_of
-from freshrec.online_models.catalogue.items import Resolved
+from freshrec.online_models.model import FeedbackBatch, Model, Resolved
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.decayed_rows import Counts, Decay, DecayedRows, add, room_needed, scales_at
 from freshrec.online_models.structures.kernels import kernel, mix
@@ -71,7 +71,11 @@ class CohortArrays(NamedTuple):
     decay: Decay
 
 
-class Cohorts:
+class Cohorts(Model):
+    """For each cohort, a bounded row of the items that its users liked."""
+
+    stored_name = "cohorts"
+
     def __init__(self) -> None:
         self.slots = Slots(BUDGET)
         self.rows = DecayedRows(5 * MINUTE, 2 * DAY, 512)
@@ -81,10 +85,10 @@ class Cohorts:
     def arrays(self) -> CohortArrays:
         return CohortArrays(self.slots.arrays, self.rows.arrays, self.rows.decay)
 
-    def learn(self, feedback: Resolved, cohorts: np.ndarray, keys: np.ndarray) -> None:
+    def learn(self, batch: FeedbackBatch) -> None:
         done = 0
         while True:
-            done, needed = _learn(self.arrays, feedback, cohorts, done, keys)
+            done, needed = _learn(self.arrays, batch.discounted, batch.cohorts, done, batch.keys)
             if done < 0:
                 return
             if needed:
@@ -92,10 +96,16 @@ class Cohorts:
             else:
                 self.rows.keep(self.slots.make_room(), self.slots.capacity)
 
-    def dump(self) -> State:
+    def renumber(self, new_slot: np.ndarray) -> None:
+        self.rows.renumber(new_slot)
+
+    def rewind(self, time: float, latest: float) -> None:
+        self.rows.clip_epochs(time)
+
+    def dump(self, size: int) -> State:
         return self.slots.dump() | self.rows.dump(len(self.slots))
 
-    def load(self, state: State) -> None:
+    def load(self, state: State, capacity: int) -> None:
         self.slots.load(state)
         self.rows.load(state, self.slots.capacity)
 

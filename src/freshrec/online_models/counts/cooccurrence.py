@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.core.settings.models import ItemCFSettings
-from freshrec.online_models.catalogue.items import Resolved
+from freshrec.online_models.model import FeedbackBatch, Model, Resolved
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.decayed_rows import (
     Counts,
@@ -31,18 +31,26 @@ class PairRules(NamedTuple):
     by_time: bool  # a pair is as old as its earlier event; format 1 dated it by the later arrival
 
 
-class Cooccurrence(DecayedRows):
+class Cooccurrence(DecayedRows, Model):
+    """For each item, a bounded row of the items that co-occur with it."""
+
+    stored_name = "pairs"
+
     def __init__(self, settings: ItemCFSettings, capacity: int) -> None:
         super().__init__(settings.fast_half_life, settings.slow_half_life, settings.neighbours)
         self.keep(np.arange(1), capacity)
         self.similarity = settings.similarity
 
-    def learn(self, feedback: Resolved, keys: np.ndarray, by_time: bool = True) -> None:
-        rules = PairRules(self.decay, self.similarity == "iuf", by_time)
+    def learn(self, batch: FeedbackBatch) -> None:
+        feedback, keys = batch.resolved, batch.keys
+        rules = PairRules(self.decay, self.similarity == "iuf", batch.by_time)
         done, needed = _learn(self.arrays, feedback, 0, keys, rules)
         while needed:
             self.make_room(needed)
             done, needed = _learn(self.arrays, feedback, done, keys, rules)
+
+    def rewind(self, time: float, latest: float) -> None:
+        self.clip_epochs(time)
 
 
 @bulk_kernel

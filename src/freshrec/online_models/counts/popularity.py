@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.core.times import DAY, HOUR, MINUTE
-from freshrec.online_models.catalogue.items import Resolved
+from freshrec.online_models.model import FeedbackBatch, Model, Resolved
 from freshrec.online_models.structures.kernels import kernel, resized
 from freshrec.online_models.structures.slots import NOBODY, State
 
@@ -27,12 +27,16 @@ class PopularityArrays(NamedTuple):
     ranks: np.ndarray  # [slot, half-life]: 1 + its rank among the leaders, or 0
 
 
-class Popularity:
+class Popularity(Model):
+    """Each item's decayed popularity at each half-life."""
+
+    stored_name = "heat"
+
     def __init__(self, capacity: int) -> None:
         self.load({"levels": np.full((1, len(HALF_LIVES)), COLD), "totals": np.full(len(HALF_LIVES), COLD)}, capacity)
 
-    def learn(self, feedback: Resolved) -> None:
-        _learn(self.arrays, feedback)
+    def learn(self, batch: FeedbackBatch) -> None:
+        _learn(self.arrays, batch.discounted)
 
     def shares(self, slot: int) -> np.ndarray:
         """An item's share of all heat, at each half-life."""

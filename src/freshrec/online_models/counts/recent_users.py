@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.core.settings.models import UserCFSettings
-from freshrec.online_models.catalogue.items import Resolved
+from freshrec.online_models.changes import AnyChange, UserDeletion, UserMerge
+from freshrec.online_models.model import FeedbackBatch, Model, Resolved
 from freshrec.online_models.structures.arena import Arena, ArenaArrays
-from freshrec.online_models.structures.field_times import BY_ARRIVAL, Moment
+from freshrec.online_models.structures.field_times import Moment
 from freshrec.online_models.structures.kernels import kernel, prefetch, resized
 from freshrec.online_models.structures.slots import (
     NOBODY,
@@ -36,7 +37,12 @@ class RecentUserArrays(NamedTuple):
     limit: int  # visitors in an item's ring
 
 
-class RecentUsers:
+class RecentUsers(Model):
+    """The two indexes of UserCF: users by item, and items by user."""
+
+    stored_name = "visitors"
+    applies = (UserDeletion, UserMerge)
+
     def __init__(self, settings: UserCFSettings, capacity: int) -> None:
         self.slots = Slots(settings.visitors)
         self.by_item = Arena(np.dtype("i4"), [("visits", "i8")])
@@ -49,11 +55,19 @@ class RecentUsers:
     def arrays(self) -> RecentUserArrays:
         return RecentUserArrays(self.slots.arrays, self._people, self._visits, self.by_item.arrays, self._limit)
 
-    def learn(self, feedback: Resolved) -> None:
+    def apply(self, change: AnyChange) -> None:
+        match change:
+            case UserDeletion(user, time, horizon):
+                self.forget(user, Moment(time, horizon))
+            case UserMerge(source, target, moment):
+                self._add(target, self.forget(source, moment))
+
+    def learn(self, batch: FeedbackBatch) -> None:
+        feedback = batch.resolved
         arrivals = np.empty(len(feedback.rows), _ARRIVAL)
         self._arrive(arrivals[: _list_arrivals(feedback, arrivals)])
 
-    def forget(self, user: int, moment: Moment = BY_ARRIVAL) -> np.ndarray:
+    def forget(self, user: int, moment: Moment) -> np.ndarray:
         """Removes a user's visits from before a moment, and returns them, oldest first.
 
         The user gives up their slot. Items that they visited too long ago to be listed still name it, but it is empty,
@@ -72,10 +86,10 @@ class RecentUsers:
         self._add(user, visits[~before])
         return visits[before]
 
-    def merge(self, source: int, target: int, moment: Moment) -> None:
-        self._add(target, self.forget(source, moment))
+    def keep(self, stay: np.ndarray, capacity: int) -> None:
+        self.by_item.keep(stay, capacity)
 
-    def rewind(self, time: float) -> None:
+    def rewind(self, time: float, latest: float) -> None:
         for times in (self._people["last"], self._visits["time"]):
             times[times > time] = max(time, 0)
 
@@ -83,11 +97,10 @@ class RecentUsers:
         visits = self._visits[: len(self.slots)]
         visits["item"] = new_slot[visits["item"]]
 
-    def dump(self, items: int) -> State:
-        size = len(self.slots)
-        people = self._people[:size]
-        visits = self._visits[:size][self._filled(people)]
-        return self.slots.dump() | self.by_item.dump(items) | {"people": people, "visits": visits}
+    def dump(self, size: int) -> State:
+        people = self._people[: len(self.slots)]
+        visits = self._visits[: len(self.slots)][self._filled(people)]
+        return self.slots.dump() | self.by_item.dump(size) | {"people": people, "visits": visits}
 
     def load(self, state: State, capacity: int) -> None:
         self.slots.load(state)

@@ -38,7 +38,7 @@ class DecayedRows(Arena):
         super().__init__(CELL, _HEAD)
         self.decay = Decay(1 / fast_half_life, 1 / slow_half_life, 1 << (limit.bit_length() - 1))
 
-    def rewind(self, time: float) -> None:
+    def clip_epochs(self, time: float) -> None:
         np.minimum(self.arrays.heads["epoch"], time, out=self.arrays.heads["epoch"])
 
     def renumber(self, new_slot: np.ndarray) -> None:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.core.settings.deep import DeepSettings
-from freshrec.online_models.linear.labelled_lists import FAMILIES, Inputs
 from freshrec.online_models.neural.attention import Array, attend, new_attention, relu
 from freshrec.online_models.neural.bags import Bags, padded
+from freshrec.online_models.neural.inputs import FAMILIES, Inputs
 from freshrec.online_models.neural.table import Table
 from freshrec.online_models.neural.weights import Weights
 

@@ -8,7 +8,8 @@ import numpy as np
 from freshrec.core.settings import Settings
 from freshrec.online_models import changes
 from freshrec.online_models.changes import EXAMPLE, LabelledList
-from freshrec.online_models.linear.labelled_lists import examples_of, inputs_of
+from freshrec.online_models.linear.labelled_lists import examples_of
+from freshrec.online_models.neural.inputs import inputs_of
 from freshrec.online_models.neural.weights import Weights, under
 from freshrec.online_models.shared import SharedModels
 from freshrec.ranking.deep.comparison import LOSS, ORDER, OnlineComparison

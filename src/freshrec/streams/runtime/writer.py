@@ -11,7 +11,8 @@ from freshrec.core.ports import FORMAT, Commit, Store
 from freshrec.core.settings import Settings
 from freshrec.core.times import HOUR
 from freshrec.engine.step import Engine
-from freshrec.engine.users import TABLES, StoredUser, Users, unpack
+from freshrec.engine.user_cache import Users
+from freshrec.engine.users import TABLES, StoredUser, unpack
 from freshrec.online_models.changes import encode_changes
 from freshrec.online_models.linear import label_join
 from freshrec.streams.stores.replica import Replica
