@@ -112,7 +112,7 @@ class Client(QueryMethods):
 
 
 def _lines(rows: Iterable[object], rejected: list[Rejected]) -> Iterator[Line]:
-    """Events are checked here too, since JSON would turn NaN into null and bytes into text without a word."""
+    """Validates and encodes events. Without that, JSON would silently turn NaN into null and bytes into text."""
     call = secrets.token_urlsafe(12)
     for place, row in enumerate(rows):
         try:

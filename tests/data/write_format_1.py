@@ -13,15 +13,15 @@ from pathlib import Path
 
 import msgspec
 import redis
+from freshrec.streams.backup import back_up
+from freshrec.streams.redis_store import RedisStore
+from freshrec.streams.writer import Writer
 
 from freshrec import Recommender
 from freshrec.core.config import make_settings
 from freshrec.core.intake import check_events
 from freshrec.core.ports import FORMAT, Commit
 from freshrec.simulator import Simulator, World
-from freshrec.streams.backup import back_up
-from freshrec.streams.redis_store import RedisStore
-from freshrec.streams.writer import Writer
 from tools.services import Redis
 
 assert FORMAT == 1

@@ -123,7 +123,7 @@ def test_stale_state_misses_what_happened_since():
 @pytest.mark.parametrize("scenario", [{}, {"diversity": 0.7}, {"fresh_share": 0.3}, {"seen": {"click": 0}}])
 def test_a_state_that_has_missed_nothing_scores_as_the_live_one(scenario):
     """Clicks are two minutes apart, so the state of a minute earlier is the live state."""
-    events = [event | {"time": T0 + 120 * n} for n, event in enumerate(simulated(500))]
+    events = [event | {"time": World().start + 120 * n} for n, event in enumerate(simulated(500))]
     table = evaluated(events, {"ours": {"scenarios": {"home": scenario}}}, n=5, queries=80, scenario="home").staleness
     assert row(table, part="1m").metrics == row(table, part="live").metrics and value(table, part="live") > 0
 
@@ -141,8 +141,8 @@ def test_the_logs_experiments_are_reported_each_against_its_baseline():
 
 
 def test_configs_are_compared_in_pairs():
-    runtime = {"scenarios": {"home": {}}}
-    configs = {"ours": runtime, "same": runtime, "narrow": {"scenarios": {"home": {"filter": {"category": "none"}}}}}
+    plain = {"scenarios": {"home": {}}}
+    configs = {"ours": plain, "same": plain, "narrow": {"scenarios": {"home": {"filter": {"category": "none"}}}}}
     table = evaluated(simulated(1500), configs, queries=150, scenario="home").next_item["all"]
     assert row(table, "same").differences["ours"]["hr"] == {"value": 0, "low": 0, "high": 0}
     assert row(table, "narrow").differences["ours"]["hr"]["high"] < 0

@@ -52,14 +52,14 @@ def scaled_site(redis_server, tmp_path, monkeypatch):
 
 def test_a_slow_read_from_redis_holds_up_no_other_query(scaled_site, threads, monkeypatch):
     redis, _, http = scaled_site
-    monkeypatch.setattr(service, "USER_PATIENCE", 300)
+    monkeypatch.setattr(service, "USER_TIMEOUT", 300)
     with client_of(redis) as client:
         client.execute_command("CLIENT", "PAUSE", 300_000, "WRITE")  # which holds scripts, such as a user's read
         try:
             waiting = threads.submit(http.get, "/v1/recommend?user=bo")
             eventually(lambda: any(each["cmd"] == "eval" and "b" in each["flags"] for each in client.client_list()))
             assert http.get("/v1/trending").json()["items"] and not waiting.done()
-            monkeypatch.setattr(service, "USER_PATIENCE", 0.05)
+            monkeypatch.setattr(service, "USER_TIMEOUT", 0.05)
             assert http.get("/v1/recommend?user=ann").json()["degraded"]
         finally:
             client.execute_command("CLIENT", "UNPAUSE")

@@ -44,7 +44,7 @@ def _load(file: str | None) -> Settings:
 @click.command(context_settings={"show_default": True})
 @click.option("-n", "--n", metavar="N", type=click.IntRange(1, MAX_N), default=20, help="The length of each list.")
 @click.option("--queries", metavar="N", type=click.IntRange(1), default=5000, help="The most cases to score.")
-@click.option("--warm-up", metavar="SHARE", type=click.FloatRange(0, 0.95), default=0.5, help="What only teaches.")
+@click.option("--warm-up", metavar="SHARE", type=click.FloatRange(0, 0.95), default=0.5, help="The share not scored.")
 @click.option("--scenario", metavar="NAME", help="Ask for lists with this scenario of each config.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
 @click.option("--report", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Also write HTML.")
@@ -68,8 +68,8 @@ def evaluate(
     from tqdm import tqdm
 
     from freshrec import evaluation
+    from freshrec.evaluation.log_reader import LogReader
     from freshrec.evaluation.page import as_html
-    from freshrec.evaluation.reading import Reader
     from freshrec.evaluation.text import as_text
     from freshrec.importing.sources import Log
 
@@ -79,7 +79,7 @@ def evaluate(
         log.read(bar.update)
         bar.set_description("evaluating")
         bar.reset(2 * log.events)
-        reader = Reader(log, {kind for each in configs.values() for kind in each.weights}, bar.update)
+        reader = LogReader(log, {kind for each in configs.values() for kind in each.weights}, bar.update)
         try:
             found = evaluation.evaluate(reader, configs, evaluation.Options(**how))
         except InputError as error:

@@ -28,7 +28,7 @@ def with_settings(*flags: str) -> Callable[[Command], Command]:
         def run(config: str | None, **arguments: Any) -> None:
             given = {_FLAGS[flag][0]: arguments.pop(flag) for flag in flags}
             settings = load_settings(config, given)
-            # A flag that names one home outweighs a variable or a file that names the other.
+            # A flag that names one runtime overrides a variable or a file that names the other.
             if given.get("data") and not (given.get("redis.url") or given.get("kafka.servers")):
                 settings.redis.url = settings.kafka.servers = None
             elif not given.get("data") and (given.get("redis.url") or given.get("kafka.servers")):

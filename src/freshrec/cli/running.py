@@ -1,4 +1,4 @@
-"""What every long-running command needs: a log, few pauses, and a way to be stopped."""
+"""What every long-running command needs: JSON logging, rare garbage collection, and a stop signal."""
 
 import gc
 import logging
@@ -64,7 +64,7 @@ def start_logging(settings: Settings | None = None, level: int = logging.INFO) -
 
 
 def collect_rarely() -> None:
-    """Batches and requests make few cycles, and a full collection stalls them for 0.1 s.
+    """Makes garbage collection rare: batches and requests make few cycles, and a full one stalls them for 0.1 s.
 
     Call it after the imports, but before any models load: a cycle that exists by now is never freed.
     """
@@ -74,7 +74,7 @@ def collect_rarely() -> None:
 
 
 def stop_event() -> threading.Event:
-    """Is set by SIGTERM or SIGINT. Call it from the main thread."""
+    """Returns an event that SIGTERM or SIGINT sets. Call it from the main thread."""
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())

@@ -1,1 +1,1 @@
-"""Events, queries, settings, the clock and the two ports."""
+"""Events, queries, settings, the clock, the store's port and the plug-in protocols."""

@@ -10,14 +10,14 @@ SUFFIX_MARK = "."
 
 
 def variant_of(experiment: str, weights: Mapping[str, float], user: str | None) -> str:
-    """Stable for a user, and independent between experiments. A query with no user gets the first scenario."""
+    """Returns a user's variant, which is stable, and independent between experiments. With no user, the first."""
     point = key_of(f"{experiment}\0{user}") / 2**64 * sum(weights.values()) if user else 0.0
     limits = zip(weights, accumulate(weights.values()), strict=True)
     return next((name for name, limit in limits if point < limit), next(iter(weights)))
 
 
 def request_suffix(experiment: str) -> str:
-    """The end of the request id of every list that the experiment makes."""
+    """Returns the suffix of the request id of every list that the experiment makes."""
     return f"{SUFFIX_MARK}{key_of(experiment) >> 32:08x}"
 
 

@@ -1,4 +1,4 @@
-"""Where time comes from: the wall, or the events themselves."""
+"""The two clocks: the wall clock, and a clock that follows the events' times."""
 
 import time
 from statistics import median_low
@@ -23,7 +23,7 @@ def stamp(events: list[Event], arrival: float) -> None:
 
 
 class WallClock:
-    """The time for decayed counts. It doubts a leap of the wall clock for a day, since decay cannot be undone."""
+    """The time for decayed counts. A leap of over 30 days ahead is ignored for a day, as decay cannot be undone."""
 
     LEAP = 30 * DAY
     DOUBT = DAY
@@ -40,7 +40,7 @@ class WallClock:
 
 
 class EventClock:
-    """Follows a log. A time far ahead of the clock counts only once it is the median of the latest five.
+    """The time of a replayed log. A time far ahead counts only once it is the median of the latest five.
 
     >>> clock = EventClock()
     >>> clock.follow([Event("click", time=time) for time in (10, 20, 30, 9e9, 40)])
@@ -60,7 +60,7 @@ class EventClock:
         return len(self.latest) >= self.MEMORY
 
     def settle(self) -> float | None:
-        """The first two times of a log are taken on trust. If the first five show one to be wild, steps back."""
+        """Moves the clock back if the log's first five times show that one of the first two was an outlier."""
         believable = max(moment for moment in self.latest if moment <= median_low(self.latest) + self.WILD)
         if self.now is None or self.now <= believable:
             return None

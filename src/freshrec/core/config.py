@@ -22,7 +22,7 @@ _TREE = inspect.type_info(Settings)
 
 
 def load_settings(file: str | Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
-    """`flags` has dotted keys, such as "server.port". A flag that is None was not given."""
+    """Returns the settings. `flags` has dotted keys, such as "server.port"; a flag that is None was not given."""
     named = file or os.environ.get(f"{PREFIX}CONFIG")
     tree = _read_file(Path(named or DEFAULT_FILE)) if named or DEFAULT_FILE.exists() else {}
     for path, value in [*_read_environment().items(), *(flags or {}).items()]:
@@ -32,7 +32,7 @@ def load_settings(file: str | Path | None = None, flags: Mapping[str, Any] | Non
 
 
 def make_settings(tree: Mapping[str, Any]) -> Settings:
-    """Settings from nested dicts, shaped like the config file."""
+    """Returns the settings of nested dicts that are shaped like the config file."""
     _check_keys(tree, _TREE, "")
     for field in msgspec.structs.fields(Settings):  # one named table at a time, because msgspec would not name it
         if get_origin(field.type) is dict and isinstance(tables := tree.get(field.name), Mapping):
@@ -103,7 +103,7 @@ def _put(tree: dict[str, Any], path: list[str], value: Any) -> None:
 
 
 def _check_keys(value: Any, kind: inspect.Type, path: str) -> None:
-    """msgspec refuses an unknown key too, but suggests nothing."""
+    """Refuses an unknown key and suggests the nearest one, which msgspec would not do."""
     if isinstance(kind, inspect.StructType) and isinstance(value, Mapping):
         known = {field.encode_name: field.type for field in kind.fields}
         for name, inner in value.items():

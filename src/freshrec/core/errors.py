@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class FreshrecError(Exception):
-    """The command line prints these as one line, without a traceback."""
+    """The base of freshrec's errors. The command line prints one as a single line, without a traceback."""
 
 
 class InputError(FreshrecError, ValueError):

@@ -14,6 +14,8 @@ Scalar = str | float | bool
 
 
 class Bound(NamedTuple):
+    """One end of a numeric range."""
+
     comparison: str
     value: float
     is_time: bool = False
@@ -21,7 +23,7 @@ class Bound(NamedTuple):
 
 
 class Condition(NamedTuple):
-    """Holds for an item whose field has any of `values`, or a number within `bounds`."""
+    """A condition that holds if an item's field has any of `values`, or a number within `bounds`."""
 
     field: str
     values: tuple[Scalar, ...] = ()

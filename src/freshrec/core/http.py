@@ -56,7 +56,7 @@ def with_retries(
 
 
 def reason_of(response: httpx.Response) -> str:
-    """The server's own message, or the status's name if something else answered."""
+    """Returns the server's error message, or the status's name if something else answered."""
     try:
         return response.json()["error"]
     except (ValueError, LookupError, TypeError):

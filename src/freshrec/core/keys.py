@@ -15,10 +15,10 @@ def keys_of(texts: Sequence[str]) -> np.ndarray:
 
 
 def shards_of(owners: Sequence[str], shards: int) -> list[int]:
-    """The shard, and so the Kafka partition, that owns each user or item."""
+    """Returns the shard, and so the Kafka partition, that owns each user or item."""
     return ((keys_of(owners) >> 32) % shards).tolist()
 
 
 def shard_of_key(key: int, shards: int) -> int:
-    """As `shards_of`, for an owner's key."""
+    """Returns the shard that owns the user or item with this key."""
     return (key >> 32) % shards

@@ -84,6 +84,11 @@ def load_plugins(settings: Settings) -> Plugins:
     return _loaded[key]
 
 
+def installed_names() -> list[str]:
+    """Returns the names that entry points register."""
+    return sorted(_installed())
+
+
 def _load_all(configured: Mapping[str, PluginSettings]) -> Plugins:
     installed = _installed()
     made: dict[str, list[Any]] = {method: [] for method in _METHOD_OF_GROUP.values()}
@@ -113,7 +118,7 @@ def _installed() -> dict[str, list[_Registration]]:
 
 def _load(name: str, settings: PluginSettings, registrations: list[_Registration]) -> tuple[Any, set[str]]:
     """Returns the plug-in and its methods. One that the config names by class is whatever its methods make it."""
-    check_name(name)
+    _check_name(name)
     paths = [settings.path] if settings.path else sorted({each.path for each in registrations})
     if len(paths) > 1:
         raise InputError(f"is registered as {' and as '.join(paths)}; choose one with the setting plugins.{name}.class")
@@ -130,7 +135,7 @@ def _load(name: str, settings: PluginSettings, registrations: list[_Registration
     return plugin, methods
 
 
-def check_name(name: str) -> None:
+def _check_name(name: str) -> None:
     """Raises `InputError` unless a plug-in may have this name."""
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name):
         raise InputError("a name is a lower-case letter and up to 39 more lower-case letters, digits or underscores")

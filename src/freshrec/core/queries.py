@@ -45,7 +45,7 @@ class Query(msgspec.Struct):
 
 
 class Explanation(msgspec.Struct):
-    because: list[str]  # the history items that speak most for the entry
+    because: list[str]  # the history items that contribute most to the entry
     contributions: dict[str, float]  # the largest terms of its log-odds
 
 
@@ -110,7 +110,7 @@ _SUBJECTS = {"rank": "items", "similar": "items", "search": "text"}
 
 
 def check_query(kind: Kind, options: Mapping[str, Any]) -> Query:
-    """Raises `InputError` as "option: cause". An option that is None is not given."""
+    """Validates the options, raising `InputError` as "option: cause". An option that is None counts as not given."""
     query = Query(kind)
     subject = _SUBJECTS.get(kind)
     for name, value in options.items():

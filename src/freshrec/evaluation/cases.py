@@ -1,4 +1,4 @@
-"""A first reading of the log, which picks the baskets and shown lists to score and finds their right answers."""
+"""The first pass over the log, which samples the baskets and shown lists to score and finds their labels."""
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Mapping
@@ -13,11 +13,13 @@ from freshrec.core.keys import key_of
 from freshrec.engine.variants import USER_GROUPS
 
 REMEMBERED_LISTS = 50_000
-_SPARES = 50  # so that even a tiny sample finds enough of its cases after the warm-up
+_EXTRA_CASES = 50  # so that even a tiny sample finds enough of its cases after the warm-up
 
 
 @dataclass(eq=False)
 class Case:
+    """A point in the log at which the recommenders are tested."""
+
     position: int  # of its first event in the log; it is scored just before
     event: Event
 
@@ -39,6 +41,8 @@ class Basket(Case):
 
 @dataclass(eq=False)
 class ShownList(Case):
+    """An impression, with the position of each item and the items that were clicked."""
+
     places: dict[str, int] = field(default_factory=dict)
     clicked: set[str] = field(default_factory=set)
     shown_again: set[str] = field(default_factory=set)  # feedback with no request joins the later list
@@ -48,22 +52,22 @@ C = TypeVar("C", bound=Case)
 
 
 class Sample(Generic[C]):
-    """A seeded, uniform sample of the end of a stream whose length is not known: the cases that drew the highest lots.
+    """A seeded, uniform sample of the end of a stream of unknown length: the cases with the highest random keys.
 
     Taking every k-th case would fall in step with any rhythm in the log.
     """
 
     def __init__(self, size: int, warm_up: float) -> None:
         self._size, self._warm_up = size, warm_up
-        self._room = int((2 * size + _SPARES) / (1 - warm_up))
+        self._capacity = int((2 * size + _EXTRA_CASES) / (1 - warm_up))
         self._random, self._offered = Random(0), 0
-        self.kept: list[tuple[float, int, C]] = []  # a heap of each case's lot and number
+        self.kept: list[tuple[float, int, C]] = []  # a heap of each case's random key and number
 
     def offer(self, case: C) -> C | None:
-        """Returns the case that lost its place, which may be this one."""
+        """Adds a case, and returns the case that is evicted, which may be this one."""
         entry = (self._random.random(), self._offered, case)
         self._offered += 1
-        if len(self.kept) == self._room:
+        if len(self.kept) == self._capacity:
             return heappushpop(self.kept, entry)[2]
         heappush(self.kept, entry)
         return None
@@ -74,14 +78,14 @@ class Sample(Generic[C]):
 
 
 class Cases:
-    """Up to `size` baskets and as many lists, from those that follow the share `warm_up` of each."""
+    """The sampled cases: up to `size` baskets and as many lists, from those after the share `warm_up` of each."""
 
     def __init__(self, events: Iterable[Event], weights: Mapping[str, float], size: int, warm_up: float) -> None:
         self.events = 0
         self.start: float | None = None  # the time of the first feedback
         self._baskets, self._lists = Sample[Basket](size, warm_up), Sample[ShownList](size, warm_up)
-        self._moment: float | None = None
-        self._open_baskets: dict[str, Basket | None] = {}  # of this moment, by user; None if not sampled
+        self._basket_time: float | None = None
+        self._open_baskets: dict[str, Basket | None] = {}  # of that time, by user; None if not sampled
         self._known_lists: OrderedDict[tuple[str, str | float], ShownList | None] = OrderedDict()
         self._lists_of: defaultdict[str, list[ShownList]] = defaultdict(list)  # the sampled ones, by user
         for event in events:
@@ -96,8 +100,8 @@ class Cases:
     def _fill_basket(self, event: Event, user: str) -> None:
         if self.start is None:
             self.start = event.time
-        if event.time is not None and event.time != self._moment:
-            self._moment, self._open_baskets = event.time, {}
+        if event.time is not None and event.time != self._basket_time:
+            self._basket_time, self._open_baskets = event.time, {}
         baskets = {} if event.time is None else self._open_baskets
         if user not in baskets:
             new = Basket(self.events, event)

@@ -61,17 +61,18 @@ def _grid(key: str, title: str, about: str, table: Table, unit: str, n: int) -> 
     """Differences are shown for the first metric."""
     names = {"hr": f"HR@{n}", "mrr": f"MRR@{n}", "ndcg": f"NDCG@{n}", "auc": "AUC", "log_loss": "log loss"}
     metrics = list(table.rows[0].metrics)
-    rivals = list(dict.fromkeys(rival for row in table.rows for rival in row.differences))
+    baselines = list(dict.fromkeys(baseline for row in table.rows for baseline in row.differences))
     headings = [names.get(metric, metric) for metric in metrics]
     lines = [
         Line(
             f"{row.name}, {row.part}" if row.part == LIVE else row.part or row.name,
             row.part not in (None, LIVE),
-            [cell(row.metrics[metric]) for metric in metrics] + [_gain(row, rival, metrics[0]) for rival in rivals],
+            [cell(row.metrics[metric]) for metric in metrics]
+            + [_gain(row, baseline, metrics[0]) for baseline in baselines],
         )
         for row in table.rows
     ]
-    headings += [f"{headings[0].partition('@')[0]} vs {rival}" for rival in rivals]
+    headings += [f"{headings[0].partition('@')[0]} vs {baseline}" for baseline in baselines]
     return Grid(key, title, about, f"{table.cases:,} {unit}", headings, lines)
 
 
@@ -96,10 +97,10 @@ def cell(estimate: Estimate, sign: str = "") -> Cell:
     return Cell(f"{value:{sign}.4f}", "" if high is None else f"±{high - value:.4f}")
 
 
-def _gain(row: Row, rival: str, metric: str) -> Cell:
-    if rival not in row.differences:
+def _gain(row: Row, baseline: str, metric: str) -> Cell:
+    if baseline not in row.differences:
         return Cell()
-    gain = row.differences[rival][metric]
+    gain = row.differences[baseline][metric]
     found = verdict(gain)
     lower_wins = {"win": "loss", "loss": "win"} if metric == "log_loss" else {}
     return cell(gain, "+")._replace(verdict=lower_wins.get(found, found))

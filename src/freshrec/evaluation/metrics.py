@@ -1,4 +1,4 @@
-"""The measures of one list, and of a set of predicted click rates."""
+"""Ranking metrics of one list, and metrics of predicted click rates."""
 
 import math
 from collections.abc import Collection, Iterable, Sequence

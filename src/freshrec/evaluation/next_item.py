@@ -1,4 +1,4 @@
-"""Scores lists out of the whole catalogue against what the user took next."""
+"""Next-item evaluation: scores lists from the whole catalogue against the feedback that the user gave next."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -17,19 +17,21 @@ from freshrec.recall.retriever import channel_names
 from freshrec.recommender import Recommender
 
 LAGS = (MINUTE, HOUR, DAY)
-NEW_ITEM_FEEDBACK = 10  # an item is new until it has had this much
-STALE_SPARES = 30  # a second page, which fills a stale list up once what the user has taken since is struck out
+NEW_ITEM_FEEDBACK = 10  # an item is new until it has had this many feedback events
+STALE_EXTRA_ITEMS = 30  # a second page, which refills a stale list after items seen since are removed
 ALL, NEW_USERS, NEW_ITEMS, REPEATS = BREAKOUTS = ("all", "new users", "new items", "repeats")
 
 
-class Past(NamedTuple):
-    """What the first config knows just before a basket. It sorts the items for all, so that the cases are the same."""
+class PriorState(NamedTuple):
+    """The first config's state just before a basket. It decides the breakouts for all configs, so that cases match."""
 
-    taken: set[int]  # the keys of the items in the user's history
+    seen: set[int]  # the keys of the items in the user's history
     new_items: set[str]
 
 
 class NextItem:
+    """Accumulates the next-item metrics of each config, each of its channels, and the trending baseline."""
+
     def __init__(self, recommenders: Mapping[str, Recommender], n: int, scenario: str | None) -> None:
         self._recommenders, self._n, self._scenario = recommenders, n, Options(scenario=scenario)
         self._first_name, self._first = next(iter(recommenders.items()))
@@ -39,36 +41,36 @@ class NextItem:
         self._listed: defaultdict[System, set[str]] = defaultdict(set)
 
     def ask_early(self, basket: Basket, lag: float) -> None:
-        """Call `lag` seconds before the basket, in the log's time.
+        """Asks for a stale list. Call it `lag` seconds before the basket, in the log's time.
 
         The first page is the very query of the live row, since a longer list may begin with other items.
         """
         options = _options(basket) | self._scenario
         for name, recommender in self._recommenders.items():
             first = recommender.recommend(basket.user, self._n, **options)
-            spares = recommender.recommend(basket.user, STALE_SPARES, **options | {"after": first.request})
-            self._stale[basket][name, lag] = _items(first) + _items(spares)
+            extra = recommender.recommend(basket.user, STALE_EXTRA_ITEMS, **options | {"after": first.request})
+            self._stale[basket][name, lag] = _items(first) + _items(extra)
 
     def score(self, basket: Basket) -> None:
-        past, stale = self._past(basket), self._stale.pop(basket, {})
-        repeats = {item for item in basket.items if key_of(item) in past.taken}
+        prior, stale = self._prior_state(basket), self._stale.pop(basket, {})
+        repeats = {item for item in basket.items if key_of(item) in prior.seen}
         if repeats:
             self._add(REPEATS, basket, self._lists(basket, with_seen=True), repeats)
-        if not (finds := basket.items - repeats):
+        if not (targets := basket.items - repeats):
             return
         lists = self._lists(basket, with_seen=False)
-        self._add(ALL, basket, lists, finds)
-        self._add(NEW_USERS, basket, lists, set() if past.taken else finds)
-        self._add(NEW_ITEMS, basket, lists, finds & past.new_items)
+        self._add(ALL, basket, lists, targets)
+        self._add(NEW_USERS, basket, lists, set() if prior.seen else targets)
+        self._add(NEW_ITEMS, basket, lists, targets & prior.new_items)
         for system, items in lists.items():
             self._listed[system].update(items)
         for name in self._recommenders if stale else ():
             live = lists[name, None]
-            self._staleness.add((name, LIVE), basket.group, top_n_metrics(live, finds, self._n))
-            struck = past.taken - set(map(key_of, live))  # a scenario may let seen items into the live list
+            self._staleness.add((name, LIVE), basket.group, top_n_metrics(live, targets, self._n))
+            seen_since = prior.seen - set(map(key_of, live))  # a scenario may let seen items into the live list
             for lag in (lag for lag in LAGS if (name, lag) in stale):
-                unseen = [item for item in stale[name, lag] if key_of(item) not in struck]
-                self._staleness.add((name, format_duration(lag)), basket.group, top_n_metrics(unseen, finds, self._n))
+                unseen = [item for item in stale[name, lag] if key_of(item) not in seen_since]
+                self._staleness.add((name, format_duration(lag)), basket.group, top_n_metrics(unseen, targets, self._n))
 
     def tables(self) -> dict[str, Table]:
         baselines = [TRENDING, self._first_name]
@@ -81,12 +83,12 @@ class NextItem:
     def staleness(self) -> Table | None:
         return self._staleness.table()
 
-    def _past(self, basket: Basket) -> Past:
+    def _prior_state(self, basket: Basket) -> PriorState:
         runtime, items = self._first.runtime, list(basket.items)
         history = runtime.stored_user(basket.user).user_state(basket.user, runtime.settings.limits.history).history
         catalogue = runtime.scorer.models.catalogue
         is_new = catalogue.counts[catalogue.find(items)].sum(axis=1) < NEW_ITEM_FEEDBACK
-        return Past(set(history["item"].tolist()), {items[index] for index in np.flatnonzero(is_new)})
+        return PriorState(set(history["item"].tolist()), {items[index] for index in np.flatnonzero(is_new)})
 
     def _lists(self, basket: Basket, with_seen: bool) -> dict[System, list[str]]:
         def options(recommender: Recommender) -> Options:

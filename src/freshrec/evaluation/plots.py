@@ -24,7 +24,7 @@ class Curve(NamedTuple):
 
 
 class Axis(NamedTuple):
-    """From zero to the last of `ticks`, drawn from `start` to `end`."""
+    """An axis from zero to the last of `ticks`, drawn from `start` to `end`."""
 
     ticks: list[float]
     start: float
@@ -62,7 +62,7 @@ def bars(title: str, entries: Sequence[Bar]) -> str:
 
 
 def curves(title: str, series: Sequence[Curve], x_title: str, labels: Sequence[str] = ()) -> str:
-    """With `labels`, x counts them from 0.5. Without, both axes have one scale, and the diagonal is drawn."""
+    """Draws curves. With `labels`, x counts them from 0.5; without, the axes share a scale and have a diagonal."""
     points = [point for curve in series for point in curve.points]
     largest = max(max(_span(estimate)[2], 0 if labels else place) for place, estimate in points)
     y = Axis(round_ticks(largest), HEIGHT - 46, 10)

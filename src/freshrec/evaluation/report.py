@@ -1,4 +1,4 @@
-"""What an evaluation found. `--json` prints it as it is."""
+"""The result of an evaluation, which `--json` prints as it is."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -63,15 +63,15 @@ class Board:
             rates[metric].counts[group] += count
 
     def table(self, baselines: Sequence[str] = ()) -> Table | None:
-        """A whole is compared with those of `baselines` that are above it, and a stale state with the live one."""
+        """Builds the table. A config is compared with the `baselines` above it, and a stale state with the live one."""
         rows, cases = [], 0
         above: dict[System, dict[str, Rate]] = {}
         for (name, part), rates in self._rates.items():
-            rivals: dict[str, System] = {LIVE: (name, LIVE)} if part else {each: (each, None) for each in baselines}
+            compared: dict[str, System] = {LIVE: (name, LIVE)} if part else {each: (each, None) for each in baselines}
             differences = {
-                label: {metric: difference(rate, above[rival][metric]) for metric, rate in rates.items()}
-                for label, rival in rivals.items()
-                if rival in above
+                label: {metric: difference(rate, above[other][metric]) for metric, rate in rates.items()}
+                for label, other in compared.items()
+                if other in above
             }
             rows.append(Row(name, part, {metric: estimate(rate) for metric, rate in rates.items()}, differences))
             above[name, part], cases = rates, int(next(iter(rates.values())).counts.sum())
@@ -79,5 +79,5 @@ class Board:
 
 
 def exact(value: float | None) -> Estimate:
-    """A figure that is no mean over users, and so has no interval."""
+    """Wraps a figure that is not a mean over users, and so has no interval."""
     return Estimate(value=value, low=None, high=None)

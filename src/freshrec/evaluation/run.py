@@ -24,12 +24,15 @@ BATCH_EVENTS = 4096
 class Options:
     n: int = 20
     queries: int = 5000  # the most baskets that are scored, and the most shown lists
-    warm_up: float = 0.5  # the share of them that only teaches
+    warm_up: float = 0.5  # the share of them that is learned from but not scored
     scenario: str | None = None
 
 
 def evaluate(read: Callable[[], Iterable[Event]], configs: Mapping[str, Settings], options: Options) -> Report:
-    """`read` gives the log in time order, and is called twice. The first config says which feedback is positive."""
+    """Evaluates each config on a log. The first config decides which feedback is positive.
+
+    `read` gives the log in time order, and is called twice.
+    """
     for name, settings in configs.items():
         if name in BASELINES:
             raise InputError(f"{name}: a baseline has that name; rename the config")
@@ -48,7 +51,7 @@ def evaluate(read: Callable[[], Iterable[Event]], configs: Mapping[str, Settings
             NextItem(recommenders, options.n, options.scenario),
             ShownLists(recommenders, options.scenario),
         )
-        _replay(read(), cases, lags, _Feed(recommenders.values()), next_item, shown)
+        _replay(read(), cases, lags, _Batcher(recommenders.values()), next_item, shown)
         report = Report(
             configs=list(configs),
             n=options.n,
@@ -66,13 +69,13 @@ def evaluate(read: Callable[[], Iterable[Event]], configs: Mapping[str, Settings
 
 
 def _lags_within(cases: Cases) -> list[float]:
-    """Those for which even the first basket has some state that old."""
+    """Returns the lags for which even the first basket has some state that old."""
     first = next((basket.event.time for basket in cases.baskets if basket.event.time is not None), None)
     return [] if first is None or cases.start is None else [lag for lag in LAGS if first - lag >= cases.start]
 
 
-class _Feed:
-    """Gathers events into batches, since a query must wait for them but nothing else does."""
+class _Batcher:
+    """Collects events into batches, which are ingested when full or before a query."""
 
     def __init__(self, recommenders: Iterable[Recommender]) -> None:
         self._runtimes = [recommender.runtime for recommender in recommenders]
@@ -90,21 +93,21 @@ class _Feed:
 
 
 def _replay(
-    events: Iterable[Event], cases: Cases, lags: list[float], feed: _Feed, next_item: NextItem, shown: ShownLists
+    events: Iterable[Event], cases: Cases, lags: list[float], batcher: _Batcher, next_item: NextItem, shown: ShownLists
 ) -> None:
     baskets, lists = ({case.position: case for case in cases.baskets}, {case.position: case for case in cases.lists})
     timed = [(basket.event.time, basket) for basket in cases.baskets if basket.event.time is not None]
     early = deque(sorted(((time - lag, lag, basket) for time, basket in timed for lag in lags), key=lambda ask: ask[0]))
     for position, event in enumerate(events):
         while early and event.time is not None and early[0][0] < event.time:
-            feed.flush()
+            batcher.flush()
             _, lag, basket = early.popleft()
             next_item.ask_early(basket, lag)
         if position in baskets:
-            feed.flush()
+            batcher.flush()
             next_item.score(baskets[position])
         elif position in lists:
-            feed.flush()
+            batcher.flush()
             shown.score(lists[position])
-        feed.add(event)
-    feed.flush()
+        batcher.add(event)
+    batcher.flush()

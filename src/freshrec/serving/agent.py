@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 def reply_to(answers: Answers, request: object) -> bytes:
-    """A request is the arguments of a query, with its `kind` and an `id` that the reply repeats."""
+    """Answers one request, which holds the arguments of a query, its `kind`, and an `id` that the reply repeats."""
     options = dict(request) if isinstance(request, dict) else {}
     identity, kind = options.pop("id", None), options.pop("kind", "recommend")
     identity = (
@@ -52,7 +52,7 @@ def reply_to(answers: Answers, request: object) -> bytes:
 
 
 class ServingAgent:
-    """Runs in a thread of its own while the context lasts. Servers share the requests as one consumer group."""
+    """Answers requests in a thread while the context lasts. Servers share the requests as one consumer group."""
 
     def __init__(self, settings: Settings, answers: Answers) -> None:
         self._kafka, self._redis, self._answers = settings.kafka, settings.redis, answers

@@ -27,7 +27,7 @@ class _Counter(event.Listener):
 
 @contextmanager
 def compile_progress() -> Iterator[None]:
-    """Kernels that come from Numba's cache are not counted, so a later start shows nothing."""
+    """Shows how many kernels have been compiled. Those from Numba's cache do not count, so a later start is silent."""
     with (
         tqdm(desc="compiling", unit=" kernels", disable=None, leave=False, delay=0.5) as bar,
         event.install_listener("numba:compile", _Counter(bar)),

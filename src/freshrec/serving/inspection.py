@@ -1,4 +1,4 @@
-"""Looks into stored state beside its writers, and changes nothing."""
+"""Reads stored state without changing it, while its writers may be running."""
 
 from contextlib import ExitStack
 from typing import Any

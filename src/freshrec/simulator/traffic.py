@@ -18,6 +18,8 @@ _DEVICES = ("desktop", "phone")
 
 
 class Visit(NamedTuple):
+    """One request of a simulated user for a list."""
+
     user: str
     time: float
     context: dict[str, str]
@@ -25,7 +27,7 @@ class Visit(NamedTuple):
 
 
 class Simulator:
-    """The same world and the same calls give the same events. `now` is the time of the latest visit."""
+    """Generates events, the same for the same world and calls. `now` is the time of the latest visit."""
 
     def __init__(self, world: World | None = None) -> None:
         self.world = world or World()

@@ -1,4 +1,4 @@
-"""What is true in the simulated site.
+"""The ground truth of the simulated site.
 
 Users, items and visits are numbers, and everything about them is a hash of that number and the seed.
 So nothing is stored for each of them, and a site of any size or age takes the same memory.
@@ -18,7 +18,7 @@ Raw = dict[str, Any]
 
 
 class Draw(IntEnum):
-    """Each names an independent stream of random numbers."""
+    """The names of independent streams of random numbers."""
 
     SOURCE = auto()
     SOURCE_QUALITY = auto()
@@ -26,7 +26,7 @@ class Draw(IntEnum):
     PRICE = auto()
     SHORT = auto()
     WORDS = auto()
-    HOME = auto()
+    LASTING = auto()
     PHASE = auto()
     PASSING = auto()
     SEGMENT = auto()
@@ -101,7 +101,7 @@ class World:
     def tastes(self, users: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each user's lasting topic, and the passing one, which changes at a different moment for each."""
         spell = ((times - self.start) / self.taste_seconds + self.uniform(Draw.PHASE, users)).astype(np.int64)
-        return self.pick(Draw.HOME, users, self.topics), self.pick(Draw.PASSING, users + (spell << 32), self.topics)
+        return self.pick(Draw.LASTING, users, self.topics), self.pick(Draw.PASSING, users + (spell << 32), self.topics)
 
     def appeal(self, users: np.ndarray, items: np.ndarray, times: np.ndarray, phone: np.ndarray) -> np.ndarray:
         """The chance of a click on an item that the user looks at. Phones favour short items, and desktops long."""
@@ -144,7 +144,7 @@ class World:
     def user_events(self, users: np.ndarray) -> list[Raw]:
         """For two users in three, `segment` follows the lasting topic. `country` tells nothing."""
         random = self.pick(Draw.SEGMENT, users, 3 * self.topics)
-        segments = np.where(random < self.topics, random, self.pick(Draw.HOME, users, self.topics))
+        segments = np.where(random < self.topics, random, self.pick(Draw.LASTING, users, self.topics))
         rows = zip(users.tolist(), segments.tolist(), self.pick(Draw.COUNTRY, users, len(COUNTRIES)), strict=True)
         return [
             {"type": "user", "user": f"u{user}", "fields": {"segment": f"s{segment}", "country": COUNTRIES[country]}}

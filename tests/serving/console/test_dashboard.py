@@ -86,13 +86,13 @@ def test_each_experiment_has_its_table_and_its_warning(page):
     events += [impression(n, ["moon"], scenario="cart", variant="plain") for n in range(60)]
     with served(events, settings={"scenarios": {"plain": {}, "new": {}}, "experiments": experiments}) as site:
         page.goto(site.url)
-        runtime, cart = (page.locator(".experiment", has_text=name) for name in experiments)
+        home, cart = (page.locator(".experiment", has_text=name) for name in experiments)
         expect(cart).to_contain_text(
             "Sample ratio mismatch. Users are not split as configured (plain 50.0%, new 50.0%)"
         )
         expect(cart.locator("tr", has_text="baseline")).to_contain_text("plain60")
-        expect(runtime.locator("tr", has_text="baseline")).to_contain_text("plain30")
-        expect(runtime).not_to_contain_text("mismatch")
+        expect(home.locator("tr", has_text="baseline")).to_contain_text("plain30")
+        expect(home).not_to_contain_text("mismatch")
         metrics = site.http.get("/metrics").text
         assert 'mismatch{experiment="cart"} 1' in metrics and 'mismatch{experiment="home"} 0' in metrics
 

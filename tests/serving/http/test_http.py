@@ -147,7 +147,7 @@ def test_ready_means_loaded_and_caught_up(monkeypatch):
 
 
 def test_while_the_store_is_down_lists_say_so_and_nothing_is_acknowledged(site, monkeypatch):
-    for owner, name in [(site.runtime, "user_state"), (site.runtime, "ingest"), (site.runtime.store, "count")]:
+    for owner, name in [(site.runtime, "stored_user"), (site.runtime, "ingest"), (site.runtime.store, "count")]:
         monkeypatch.setattr(owner, name, down)
     result = site.http.get("/v1/recommend?user=bo").json()
     assert (result["degraded"], result["known_user"], len(result["items"])) == (True, False, 4)
@@ -166,7 +166,7 @@ def test_a_store_that_hangs_leaves_the_other_metrics(site, monkeypatch):
 
 
 def test_a_fault_is_logged_and_not_shown(site, monkeypatch, caplog):
-    monkeypatch.setattr(site.runtime, "user_state", lambda _: {}["private"])
+    monkeypatch.setattr(site.runtime, "stored_user", lambda _: {}["private"])
     response = site.http.get("/v1/recommend?user=bo")
     assert (response.status_code, "private" in response.text, "private" in caplog.text) == (500, False, True)
 

@@ -1,4 +1,4 @@
-"""Where Kafka and Redis are, and how to get in."""
+"""The addresses and credentials of Kafka and Redis."""
 
 from typing import Annotated, Literal
 
@@ -38,7 +38,7 @@ class KafkaSettings(Section):
         return self.reply_topic or self.sibling_topic("replies")
 
     def sibling_topic(self, name: str) -> str:
-        """A name such as `freshrec.dead`, beside `freshrec.events`."""
+        """Returns the name of a related topic, such as `freshrec.dead` for `freshrec.events`."""
         return f"{self.topic.removesuffix('.events')}.{name}"
 
 

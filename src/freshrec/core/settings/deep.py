@@ -9,7 +9,7 @@ from freshrec.core.settings.section import Count, NonNegative, Positive
 
 
 class DeepSettings(TrainingSettings):
-    """`batch`, `passes` and `memory` count shown items, where the towers count clicks."""
+    """The table `[deep]`. Its `batch`, `passes` and `memory` count shown items, whereas the towers count clicks."""
 
     enabled: bool = False
     model: Literal["fm", "wide_deep", "deepfm", "dcn"] = "deepfm"

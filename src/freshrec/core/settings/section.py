@@ -1,4 +1,4 @@
-"""What every group of settings is made of."""
+"""The base class and the value types of all settings."""
 
 from typing import Annotated
 

@@ -1,6 +1,6 @@
 // One user or item: what is known of it, and its list explained.
 import { call, titles } from "./api.js";
-import { byId, chip, decimal, el, facts, fill, hint, moment, table } from "./view.js";
+import { byId, chip, decimal, el, details, fill, hint, moment, table } from "./view.js";
 
 const SHOWN = 10;
 let latest;
@@ -37,15 +37,15 @@ function userParts({ fields, history, profile }, titleOf) {
     return [window, { activity: counted(bucket.activity), ...Object.fromEntries(byField) }];
   });
   return [
-    el("div", "", part("Fields", facts(fields)), part("Latest feedback", table(["Item", "Type", "When"], rows, "None."))),
-    part("Profile", facts(Object.fromEntries(windows))),
+    el("div", "", part("Fields", details(fields)), part("Latest feedback", table(["Item", "Type", "When"], rows, "None."))),
+    part("Profile", details(Object.fromEntries(windows))),
   ];
 }
 
 function itemParts({ fields, counts, neighbours }, titleOf) {
   const rows = neighbours.map((each) => [link(each.item, titleOf), decimal(each.similarity)]);
   return [
-    el("div", "", part("Fields", facts(fields)), part("Lifetime counts", facts(counts))),
+    el("div", "", part("Fields", details(fields)), part("Lifetime counts", details(counts))),
     part("Neighbours", table(["Item", "Similarity"], rows, "None yet.")),
   ];
 }

@@ -1,12 +1,12 @@
 // The panels that follow /v1/status.
 import { chart } from "./chart.js";
 import { bar, byId, bytes, chip, colourOf, count, decimal, duration } from "./view.js";
-import { el, facts, fill, hint, moment, percent, sum, table } from "./view.js";
+import { el, details, fill, hint, moment, percent, sum, table } from "./view.js";
 
 const KEPT_SAMPLES = 120;
 const USAGE = {
   items: ["Items", count],
-  visitors: ["Recent visitors", count],
+  visitors: ["Recent users", count],
   stored_users: ["Users in the store", count],
   store_bytes: ["Store", bytes],
   memory_bytes: ["This process", bytes],
@@ -42,7 +42,7 @@ export function showStatus(status) {
   panel("attachments", status.attachments, attachments);
 }
 
-function tiles({ events, served, health, shown, picked, join_rate }) {
+function tiles({ events, served, health, shown, picked: clicked, join_rate }) {
   const { queries, ...rates } = samples.at(-1) ?? {};
   const [taken, answered] = [events, served.lists].map((counts) => count(sum(Object.values(counts))));
   return [
@@ -51,7 +51,7 @@ function tiles({ events, served, health, shown, picked, join_rate }) {
     ["Event to visible", duration(health.delay), "the latest batch"],
     ["Lag", count(health.lag), "records behind the log"],
     ["Making a list", duration(served.seconds.median), `median; p99 ${duration(served.seconds.p99)}`],
-    ["Click rate", percent(shown ? picked / shown : null), `join rate ${percent(join_rate)}`],
+    ["Click rate", percent(shown ? clicked / shown : null), `join rate ${percent(join_rate)}`],
   ].map(([name, value, note]) => el("div", "card tile", el("h2", "", name), el("strong", "", value), hint(note)));
 }
 
@@ -67,11 +67,11 @@ function shares(amounts, rest = () => []) {
     .map(([name, n]) => [chip(name), bar(0, n / total, colourOf(name)), percent(n / total), ...rest(name)]);
 }
 
-function channels([tallies, offered]) {
-  const shown = Object.entries(tallies).map(([name, each]) => [name, each.shown]);
+function channels([counters, offered]) {
+  const shown = Object.entries(counters).map(([name, each]) => [name, each.shown]);
   if (shown.length) {
-    const rate = ({ shown, picked }) => [percent(shown ? picked / shown : null)];
-    return table(["Channel", "", "Share", "Click rate"], shares(shown, (name) => rate(tallies[name])));
+    const rate = ({ shown, picked: clicked }) => [percent(shown ? clicked / shown : null)];
+    return table(["Channel", "", "Share", "Click rate"], shares(shown, (name) => rate(counters[name])));
   }
   const rows = shares(Object.entries(offered));
   return [
@@ -139,6 +139,6 @@ function usage(amounts) {
 }
 
 function attachments(models) {
-  const parts = Object.entries(models).map(([name, said]) => el("div", "", el("h3", "", name), facts(said)));
+  const parts = Object.entries(models).map(([name, reported]) => el("div", "", el("h3", "", name), details(reported)));
   return parts.length ? el("div", "columns", parts) : hint("The trainer has published nothing yet.");
 }

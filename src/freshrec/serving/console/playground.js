@@ -1,9 +1,9 @@
-// A visitor of the page's own, whose clicks change their list.
+// The playground: a new user, whose clicks on the page change their list.
 import { call } from "./api.js";
 import { byId, chip, duration, el, fill, hint } from "./view.js";
 
 const SIZE = 8;
-const PATIENCE_MS = 10_000;
+const TIMEOUT_MS = 10_000;
 let user, shown, titles, busy;
 
 const ask = () => call("v1/recommend", { user, n: SIZE, fields: ["title", "category"], explain: true });
@@ -36,15 +36,15 @@ function card({ item, fields = {}, channels, explanation }, was, place) {
     el("span", "chips", channels.map(chip)),
   );
   button.dataset.item = item;
-  button.addEventListener("click", () => alone(() => pick(item)));
+  button.addEventListener("click", () => unlessBusy(() => sendClick(item)));
   return button;
 }
 
 // A clicked item is seen and leaves the list, which tells when the click has got through Kafka and a worker.
-async function pick(item) {
+async function sendClick(item) {
   const started = performance.now();
   await call("v1/events", { type: "click", user, item });
-  while (performance.now() - started < PATIENCE_MS) {
+  while (performance.now() - started < TIMEOUT_MS) {
     const { items } = await ask();
     if (!items.some((entry) => entry.item === item)) {
       const took = duration((performance.now() - started) / 1000);
@@ -55,7 +55,7 @@ async function pick(item) {
   fill("took", "The click was taken, but has not shown yet. Is a worker running?");
 }
 
-async function alone(work) {
+async function unlessBusy(work) {
   if (busy) return;
   busy = true;
   await work().catch((error) => fill("took", error.message));
@@ -63,13 +63,13 @@ async function alone(work) {
 }
 
 export async function offerFirstList() {
-  if (!shown.length) await alone(async () => draw((await ask()).items));
+  if (!shown.length) await unlessBusy(async () => draw((await ask()).items));
 }
 
 export function startPlayground() {
   begin();
   byId("restart").addEventListener("click", () =>
-    alone(async () => {
+    unlessBusy(async () => {
       begin();
       draw((await ask()).items);
     }),

@@ -66,13 +66,13 @@ export function bytes(size) {
 }
 
 // Any JSON, as nested lists of names and values.
-export function facts(value, name = "") {
+export function details(value, name = "") {
   if (value == null) return "–";
   if (Array.isArray(value) && value.every((each) => typeof each !== "object")) return value.join(", ") || "–";
   if (typeof value === "object") {
     const entries = Object.entries(value);
     if (!entries.length) return "–";
-    return el("dl", "", entries.map(([key, each]) => [el("dt", "", key), el("dd", "", facts(each, key))]));
+    return el("dl", "", entries.map(([key, each]) => [el("dt", "", key), el("dd", "", details(each, key))]));
   }
   if (typeof value !== "number") return String(value);
   if (name.endsWith("_seconds")) return duration(value);

@@ -1,4 +1,4 @@
-"""Who may do what: keys with scopes, and the rules that keep other sites' pages out."""
+"""Access control: keys with scopes, and the checks that block other sites' pages."""
 
 import ipaddress
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ ALL_RIGHTS: frozenset[Right] = frozenset({"admin", "read", "feedback", "metrics"
 
 
 class Refusal(Exception):
-    """A request that is answered with an HTTP status and a reason."""
+    """An error that is answered with an HTTP status and a reason."""
 
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(reason)
@@ -28,7 +28,7 @@ def is_loopback(host: str) -> bool:
 
 
 class Access:
-    """With no key in the settings, this machine's own programs may do everything, and nobody else anything."""
+    """Checks keys and origins. With no key in the settings, only programs on this machine are allowed."""
 
     def __init__(self, settings: ServerSettings) -> None:
         if not settings.keys and not is_loopback(settings.host):
@@ -47,7 +47,7 @@ class Access:
         return origin in self._origins or "*" in self._origins
 
     def check(self, needed: Right, headers: Mapping[str, str], url_key: str | None = None) -> frozenset[Right]:
-        """All that the caller may do, which includes `needed`, or a `Refusal`. Header names are in lower case."""
+        """Returns the caller's scopes, or raises `Refusal` if `needed` is not one. Header names are in lower case."""
         if not self._rights:
             self._check_site(headers)
             return ALL_RIGHTS
@@ -75,7 +75,7 @@ class Access:
 
     def _check_origin(self, headers: Mapping[str, str]) -> None:
         origin = headers["origin"]
-        # Behind a proxy the Host may be an inner name, so the browser's own word counts too.
+        # Behind a proxy the Host may be an inner name, so the browser's Sec-Fetch-Site counts too.
         is_own = origin.partition("://")[2] == headers.get("host") or headers.get("sec-fetch-site") == "same-origin"
         if not is_own and not self.lists(origin):
             raise Refusal(403, f"the origin {origin[:100]} is not in server.allowed_origins")

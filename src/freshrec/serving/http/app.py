@@ -1,4 +1,4 @@
-"""The routes."""
+"""The HTTP routes."""
 
 import heapq
 import logging
@@ -23,7 +23,7 @@ from freshrec.serving.http.parameters import read_object, read_options, read_pai
 from freshrec.serving.http.service import LOADING, Service
 from freshrec.serving.http.spec import ITEMS_A_PAGE
 from freshrec.serving.monitoring.metrics import StatusMetrics
-from freshrec.serving.monitoring.probes import JSON, Gauges, make_registry
+from freshrec.serving.monitoring.probes import JSON, HealthMetrics, make_registry
 from freshrec.serving.monitoring.status import variants_of
 from freshrec.streams.runtime.protocol import Runtime, visible_items
 
@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 _encode = msgspec.json.Encoder(enc_hook=lambda value: value.tolist()).encode  # a model's status may hold NumPy's
 _PRIVATE = {"cache-control": "no-store"}
 _JSON_HEADERS = [(b"content-type", JSON.encode()), (b"cache-control", b"no-store")]
-_ADVICE = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
+_HEADERS_OF_STATUS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
 
 
 def make_app(service: Service) -> Litestar:
@@ -45,7 +45,7 @@ def make_app(service: Service) -> Litestar:
             *page_routes(),
         ],
         cors_config=cors if origins else None,
-        exception_handlers={Exception: partial(_refuse, service)},
+        exception_handlers={Exception: partial(_error_response, service)},
         logging_config=None,
         openapi_config=None,
         debug=False,
@@ -53,8 +53,8 @@ def make_app(service: Service) -> Litestar:
 
 
 def _query_route(service: Service, kind: Kind) -> ASGIRouteHandler:
-    """Bare ASGI, which spares each query Litestar's request and response objects."""
-    observe = service.meters.stage(kind, "http").observe
+    """Makes a query's route. It is bare ASGI, which saves the cost of Litestar's request and response objects."""
+    observe = service.metrics.stage(kind, "http").observe
 
     @asgi(f"/v1/{kind}", copy_scope=False)
     async def query(scope: Scope, receive: Receive, send: Send) -> None:
@@ -77,7 +77,7 @@ def _query_route(service: Service, kind: Kind) -> ASGIRouteHandler:
 
 
 def _data_routes(service: Service) -> list[HTTPRouteHandler]:
-    observe_write = service.meters.stage("events", "http").observe
+    observe_write = service.metrics.stage("events", "http").observe
 
     @post("/v1/events")
     async def events(request: Request) -> Response:
@@ -90,7 +90,7 @@ def _data_routes(service: Service) -> list[HTTPRouteHandler]:
         return _json(receipt, 200 if receipt.accepted or receipt.duplicates else 422)
 
     async def look_up(request: Request, right: Right, what: str) -> Response:
-        name = _admit(service, request, right, what).get(what)
+        name = _authorise(service, request, right, what).get(what)
         if (found := await service.read(getattr(service.answers, what), name)) is None:
             service.require_ready()
             raise Refusal(404, f"{what}: {name!r} is unknown")
@@ -106,7 +106,7 @@ def _data_routes(service: Service) -> list[HTTPRouteHandler]:
 
     @get("/v1/items")
     async def items(request: Request) -> Response:
-        given = _admit(service, request, "admin", "after", "n")
+        given = _authorise(service, request, "admin", "after", "n")
         n = given.get("n", str(ITEMS_A_PAGE))
         if not (n.isascii() and n.isdecimal() and len(n) < 10 and 0 < int(n) <= ITEMS_A_PAGE):
             raise InputError(f"n: must be a whole number from 1 to {ITEMS_A_PAGE}")
@@ -119,8 +119,9 @@ def _data_routes(service: Service) -> list[HTTPRouteHandler]:
 
 
 def _operation_routes(service: Service) -> list[HTTPRouteHandler]:
-    meters = service.meters
-    registry = make_registry(Gauges(service.health), meters, StatusMetrics(lambda: service.watch))
+    registry = make_registry(
+        HealthMetrics(service.health), service.metrics, StatusMetrics(lambda: service.status_reader)
+    )
 
     @get("/healthz")
     async def healthz() -> bytes:
@@ -138,15 +139,15 @@ def _operation_routes(service: Service) -> list[HTTPRouteHandler]:
 
     @get("/v1/status")
     async def status(request: Request) -> Response:
-        _admit(service, request, "admin")
-        if service.watch is None:
+        _authorise(service, request, "admin")
+        if service.status_reader is None:
             raise Unavailable(LOADING)
-        overview = await service.read(service.watch.overview)
-        return _json(overview | {"served": meters.summary(), "notice": service.notice})
+        overview = await service.read(service.status_reader.overview)
+        return _json(overview | {"served": service.metrics.summary(), "notice": service.notice})
 
     @get("/v1/variants")
     async def variants(request: Request) -> Response:
-        _admit(service, request, "admin")
+        _authorise(service, request, "admin")
         return _json({"variants": await service.read(variants_of, service.answers.runtime)})
 
     return [healthz, readyz, metrics, status, variants]
@@ -160,8 +161,8 @@ def _headers(scope: Scope) -> dict[str, str]:
     return {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
 
 
-def _admit(service: Service, request: Request, right: Right, *known: str) -> dict[str, str]:
-    """Checks the caller, and returns the query parameters."""
+def _authorise(service: Service, request: Request, right: Right, *known: str) -> dict[str, str]:
+    """Checks the caller's key and scope, and returns the query parameters."""
     service.access.check(right, _headers(request.scope))
     given = dict(read_pairs(request.scope["query_string"]))
     for name in given.keys() - set(known):
@@ -170,11 +171,11 @@ def _admit(service: Service, request: Request, right: Right, *known: str) -> dic
 
 
 def _json(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    headers = _PRIVATE | _ADVICE.get(status, {}) | (headers or {})
+    headers = _PRIVATE | _HEADERS_OF_STATUS.get(status, {}) | (headers or {})
     return Response(_encode(content), status_code=status, media_type=JSON, headers=headers)
 
 
-def _refuse(service: Service, request: Request, error: Exception) -> Response:
+def _error_response(service: Service, request: Request, error: Exception) -> Response:
     reason, headers = str(error), None
     if isinstance(error, Refusal):
         status = error.status
@@ -187,5 +188,5 @@ def _refuse(service: Service, request: Request, error: Exception) -> Response:
     else:
         logger.error("a request failed", exc_info=error, extra={"path": request.scope["path"]})
         status, reason = 500, "the server failed; its log has the cause"
-    service.meters.refusals.labels(status).inc()
+    service.metrics.refusals.labels(status).inc()
     return _json({"error": reason}, status, headers)

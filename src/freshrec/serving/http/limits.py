@@ -1,4 +1,4 @@
-"""Bounds on what a server holds at once. Past one, a request is refused rather than queued."""
+"""Limits on what a server holds at once. A request that would exceed one is refused, not queued."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -15,7 +15,7 @@ BODY_SECONDS = 60.0
 
 
 class Budget:
-    """Use it from the event loop alone. As a context manager it holds one unit."""
+    """A limit on units in use, for the event loop alone. As a context manager it holds one unit."""
 
     def __init__(self, what: str, size: int) -> None:
         self._what, self._left = what, size
@@ -39,7 +39,7 @@ class Budget:
 async def held_body(
     budget: Budget, headers: Mapping[str, str], receive: Callable[[], Awaitable[Any]]
 ) -> AsyncIterator[bytes]:
-    """Bytes count as they arrive, so a slow sender holds only what it has sent."""
+    """Reads a request's body. Bytes count as they arrive, so a slow sender holds only what it has sent."""
     if headers.get("content-encoding", "identity") != "identity":
         raise Refusal(415, "body: must not be compressed")
     _check_size(int(headers.get("content-length", 0)))

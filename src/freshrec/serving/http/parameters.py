@@ -1,4 +1,4 @@
-"""From a query string or a JSON body to options. It only gives values their types: `check_query` judges them."""
+"""Parses a query string or a JSON body into typed options, which `check_query` then validates."""
 
 from typing import Any
 from urllib.parse import parse_qsl

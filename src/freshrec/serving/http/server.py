@@ -1,4 +1,4 @@
-"""Granian in a thread of this process, so that it shares the models with everything else here."""
+"""Runs Granian in a thread, so that it shares the models with the rest of this process."""
 
 import asyncio
 import socket
@@ -24,7 +24,7 @@ _OUR_LOG = {"handlers": {}, "loggers": {"_granian": {"propagate": True}}}
 
 
 class Server:
-    """Listens once entered, and answers 503 until `service.open` is given the answers of a loaded home."""
+    """The HTTP server. It listens once entered, and answers 503 until `service.open` is called."""
 
     def __init__(self, settings: Settings) -> None:
         self.service = Service(settings)
@@ -48,7 +48,7 @@ class Server:
 
     def __enter__(self) -> Self:
         listening: Future[None] = Future()
-        # The hook comes just before the task that opens the socket, so the word waits two turns of the loop.
+        # The hook comes just before the task that opens the socket, so the signal waits two turns of the loop.
         self._granian.on_startup(partial(self._loop.call_soon, self._loop.call_soon, listening.set_result, None))
         self._thread.start()
         self._serving = asyncio.run_coroutine_threadsafe(self._granian.serve(), self._loop)
@@ -60,7 +60,7 @@ class Server:
         self.stop()
 
     def stop(self) -> None:
-        """Takes no more requests, and waits for those in flight. The home may then be closed."""
+        """Stops taking requests, and waits for those in flight. The runtime may then be closed."""
         if self._thread.is_alive():
             self._loop.call_soon_threadsafe(self._granian.stop)
             with suppress(TimeoutError):
@@ -71,7 +71,7 @@ class Server:
 
 
 def _free_address(host: str, port: int) -> tuple[str, int]:
-    """Granian binds with SO_REUSEPORT, and would share a port with another server without a word."""
+    """Checks that the port is free. Granian binds with SO_REUSEPORT, and would silently share one in use."""
     try:
         with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as trial:
             return trial.getsockname()[:2]

@@ -1,4 +1,4 @@
-"""What stands behind the routes: the home once it is loaded, and the threads that keep it off the event loop."""
+"""The service behind the HTTP routes: the loaded runtime, and the threads that keep slow work off the event loop."""
 
 import asyncio
 from collections.abc import Callable
@@ -16,24 +16,26 @@ from freshrec.engine.users import StoredUser
 from freshrec.serving.answers import Answers
 from freshrec.serving.http.access import Access, Refusal
 from freshrec.serving.http.limits import HELD_BYTES, MAX_EVENTS, MAX_LINES, Budget
-from freshrec.serving.monitoring.metrics import Meters
-from freshrec.serving.monitoring.status import Watch
+from freshrec.serving.monitoring.metrics import ServerMetrics
+from freshrec.serving.monitoring.status import StatusReader
 from freshrec.streams.runtime.protocol import Health
 
 T = TypeVar("T")
 ADMIN_TYPES = BUILT_IN_TYPES - {"impression"}
 LOADING = "the server is still loading"
-PATIENCE = 0.01  # seconds that the event loop may wait for the home's lock
-USER_PATIENCE = 2.0  # seconds that a query may wait for a thread to read its user from Redis, and for the read
+LOCK_TIMEOUT = 0.01  # seconds that the event loop may wait for the runtime's lock
+USER_TIMEOUT = 2.0  # seconds that a query may wait for a thread to read its user from Redis, and for the read
 WRITING_THREADS, READING_THREADS, USER_THREADS = 32, 4, 16
 
 
 class Service:
+    """Runs the queries, writes and look-ups of one server, within its limits on requests in flight."""
+
     def __init__(self, settings: Settings) -> None:
-        self.settings, self.access, self.meters = settings, Access(settings.server), Meters()
+        self.settings, self.access, self.metrics = settings, Access(settings.server), ServerMetrics()
         self.bodies = Budget("bytes of requests", HELD_BYTES)
-        self.watch: Watch | None = None
-        self.notice: str | None = None  # a few words for the head of the dashboard
+        self.status_reader: StatusReader | None = None
+        self.notice: str | None = None  # a short text for the dashboard's header
         self._answers: Answers | None = None
         self._feedback_types = frozenset(settings.weights)
         self._writes = Budget("writes", settings.server.writes_in_flight)
@@ -48,8 +50,8 @@ class Service:
         self._stalled = False  # the lock was held too long, and no reader has had it since
 
     def open(self, answers: Answers) -> None:
-        answers.observer = self.meters.observe
-        self.watch, self._answers = Watch(answers.runtime), answers
+        answers.observer = self.metrics.observe
+        self.status_reader, self._answers = StatusReader(answers.runtime), answers
 
     def close(self) -> None:
         for threads in (self._writers, self._readers, self._user_readers, self._indexer):
@@ -65,12 +67,12 @@ class Service:
         return self._answers.runtime.health() if self._answers else Health(ready=False)
 
     def require_ready(self) -> None:
-        """Call before saying that there is nothing: models that have not loaded hold nothing either."""
+        """Raises `Unavailable` until the models are loaded, so that an empty answer is never due to loading."""
         if not (health := self.health()).ready:
             raise Unavailable(health.problem or LOADING)
 
     async def answer(self, query: Query) -> Result:
-        """On the event loop, since a hop to a thread costs as much as a query, unless the models are long busy."""
+        """Answers on the event loop, as a thread costs as much as a query, unless the models stay locked too long."""
         answers = self.answers
         if answers.needs_word_index(query):
             with self._waiting_searches:
@@ -81,7 +83,7 @@ class Service:
                 answer = partial(answers.answer_with, query, await self._read_user(query))
             else:
                 answer = partial(answers.answer, query)
-            if not self._stalled and answers.runtime.lock.acquire(timeout=PATIENCE):
+            if not self._stalled and answers.runtime.lock.acquire(timeout=LOCK_TIMEOUT):
                 try:
                     if not answers.needs_word_index(query):  # an eviction may have dropped it since
                         return answer()
@@ -95,14 +97,14 @@ class Service:
                 self._stalled = False
 
     async def _read_user(self, query: Query) -> StoredUser | None:
-        """None if Redis is down, or so slow that the reads pile up."""
+        """Reads the user's state. Returns None if Redis is down, or so slow that the reads pile up."""
         reading = asyncio.wrap_future(self._user_readers.submit(self.answers.read_user, query))
         with suppress(TimeoutError):
-            return await asyncio.wait_for(reading, USER_PATIENCE)
+            return await asyncio.wait_for(reading, USER_TIMEOUT)
         return None
 
     async def read(self, work: Callable[..., T], *arguments: Any) -> T:
-        """For look-ups and reports, which may take milliseconds or wait for the store."""
+        """Runs a look-up or a report in a thread, since it may take milliseconds or wait for the store."""
         with self._reads:
             return await asyncio.wrap_future(self._readers.submit(work, *arguments))
 

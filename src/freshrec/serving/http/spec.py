@@ -1,4 +1,8 @@
-"""The OpenAPI document. Requests are checked by `core`, not by types, so their schemas are written out here."""
+"""The OpenAPI document.
+
+Litestar derives its document from typed handlers. Here `core` validates the requests and the query routes are bare
+ASGI, which Litestar leaves out, so the schemas of requests are written out.
+"""
 
 from typing import Any, get_args
 

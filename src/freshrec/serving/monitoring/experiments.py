@@ -12,7 +12,7 @@ from freshrec.engine.journal import OTHER
 from freshrec.engine.variants import USER_GROUPS, USERS, parse_label, users_key
 from freshrec.serving.monitoring.intervals import Rate, sequential_difference, sequential_estimate, verdict
 
-MISMATCH_ALPHA = 0.001  # the chance that a sound split is ever called a mismatch
+MISMATCH_ALPHA = 0.001  # the chance that a correct split is ever called a mismatch
 _PRIOR_USERS = 20  # the weight of the Dirichlet prior, which is centred on the configured shares
 
 Sums = defaultdict[str, np.ndarray]  # one variant's counts by group of users, by what is counted

@@ -49,7 +49,7 @@ def estimate(rate: Rate) -> Estimate:
 
 
 def difference(rate: Rate, baseline: Rate, z: float = _Z, min_error: float = 0.0) -> Estimate:
-    """Paired by group, so it holds whether the two rates are of the same users or of different ones."""
+    """The difference of two rates. It is paired by group, so it holds for the same users or for different ones."""
     if rate.value is None or baseline.value is None:
         return _without_interval(None)
     value, groups = rate.value - baseline.value, min(rate.groups, baseline.groups)

@@ -1,4 +1,4 @@
-"""Prometheus metrics: what this server measures itself, and what the shared models have tallied."""
+"""Prometheus metrics: what this server measures itself, and the counters of the shared models."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from freshrec.core.queries import Kind, Query
 from freshrec.serving.lists.maker import Page
-from freshrec.serving.monitoring.status import Status, Watch
+from freshrec.serving.monitoring.status import Status, StatusReader
 
 STAGES = ("recall", "score", "rules")  # in the order of `Page.seconds`
 RECENT_LISTS = 1000
@@ -24,8 +24,8 @@ _QUALITY = {
 }
 
 
-class Meters(Collector):
-    """Counts what this process answers, over HTTP and on Kafka."""
+class ServerMetrics(Collector):
+    """The metrics of the queries that this process answers, over HTTP and on Kafka."""
 
     def __init__(self) -> None:
         self.refusals = prometheus_client.Counter(
@@ -37,7 +37,7 @@ class Meters(Collector):
         self._stages = {kind: [self.stage(kind, stage) for stage in STAGES] for kind in get_args(Kind)}
         self._recent: deque[tuple[float, ...]] = deque(maxlen=RECENT_LISTS)
         self._lists: Counter[str] = Counter()
-        self._offered: Counter[str] = Counter()
+        self._recalled: Counter[str] = Counter()
 
     def stage(self, kind: str, stage: str) -> Histogram:
         return self._seconds.labels(kind, stage)
@@ -48,31 +48,31 @@ class Meters(Collector):
         self._recent.append(page.seconds)
         self._lists[query.kind] += 1
         if query.kind == "recommend":
-            self._offered.update([channel for entry in page.entries for channel in entry.channels])
+            self._recalled.update([channel for entry in page.entries for channel in entry.channels])
 
     def summary(self) -> dict[str, Any]:
-        """For the dashboard. Times are of the latest lists."""
+        """Returns the figures for the dashboard. Times are those of the latest lists."""
         seconds = {}
         if len(recent := np.array(self._recent.copy())):
             median, slow = np.percentile(recent.sum(axis=1), [50, 99]).tolist()
             seconds = {"median": median, "p99": slow} | dict(zip(STAGES, np.median(recent, 0).tolist(), strict=True))
-        return {"lists": dict(self._lists), "channels": dict(self._offered), "seconds": seconds}
+        return {"lists": dict(self._lists), "channels": dict(self._recalled), "seconds": seconds}
 
     def collect(self) -> Iterator[Metric]:
         yield from self.refusals.collect()
         yield from self._seconds.collect()
-        yield _counter("offered_entries", "Recommended entries that each channel offered", "channel", self._offered)
+        yield _counter("offered_entries", "Recommended entries that each channel offered", "channel", self._recalled)
 
 
 class StatusMetrics(Collector):
-    """The same on every server, since the tallies are part of the shared models. Nothing until those are loaded."""
+    """The metrics of the shared models, which are the same on every server. There are none until the models load."""
 
-    def __init__(self, watch: Callable[[], Watch | None]) -> None:
-        self._watch = watch
+    def __init__(self, status_reader: Callable[[], StatusReader | None]) -> None:
+        self._status_reader = status_reader
 
     def collect(self) -> Iterator[Metric]:
-        if watch := self._watch():
-            status = watch.status()
+        if status_reader := self._status_reader():
+            status = status_reader.status()
             yield from _traffic(status)
             yield from _models(status)
             yield _mismatches(status)
@@ -98,7 +98,7 @@ def _traffic(status: Status) -> Iterator[Metric]:
 def _models(status: Status) -> Iterator[Metric]:
     for name, meaning in _QUALITY.items():
         yield _gauge(name, meaning, "model", {model: report[name] for model, report in status.quality.items()})
-    ages = {name: said.get("age_seconds") for name, said in status.attachments.items()}
+    ages = {name: reported.get("age_seconds") for name, reported in status.attachments.items()}
     yield _gauge("model_age_seconds", "Time since the trainer published each model", "model", ages)
     yield _gauge("used", "How much there is", "of", {name: each.used for name, each in status.usage.items()})
     yield _gauge("budget", "How much there may be", "of", {name: each.budget for name, each in status.usage.items()})

@@ -17,8 +17,8 @@ from freshrec.streams.runtime.protocol import Health
 JSON = "application/json"
 
 
-class Gauges(Collector):
-    """A process's health, and any further numbers, each named `freshrec_NAME`."""
+class HealthMetrics(Collector):
+    """Gauges of a process's health, and of any further numbers, each named `freshrec_NAME`."""
 
     def __init__(self, health: Callable[[], Health], more: Callable[[], dict[str, float]] | None = None) -> None:
         self._health, self._more = health, more or dict
@@ -48,7 +48,7 @@ def serve_probes(
     settings: Settings, health: Callable[[], Health], metrics: Callable[[], dict[str, float]] | None = None
 ) -> ThreadingHTTPServer:
     """Listens at `server.host` and `server.port`, in a daemon thread. Where keys are set, /metrics needs one."""
-    access, registry = Access(settings.server), make_registry(Gauges(health, metrics))
+    access, registry = Access(settings.server), make_registry(HealthMetrics(health, metrics))
 
     class Probe(BaseHTTPRequestHandler):
         timeout = 10

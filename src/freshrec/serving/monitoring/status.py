@@ -1,4 +1,4 @@
-"""How a home is doing: the figures behind both the metrics and the dashboard."""
+"""The status of a runtime: the figures behind both the metrics and the dashboard."""
 
 import time
 from collections import Counter
@@ -14,26 +14,30 @@ from freshrec.core.errors import FreshrecError
 from freshrec.serving.monitoring.experiments import variant_report
 from freshrec.streams.runtime.protocol import Runtime
 
-STORE_SECONDS = 10.0  # counting a large store's users takes a while, so it is done this seldom
-STORE_PATIENCE = 1.0
+STORE_INTERVAL = 10.0  # seconds between counts of the store's users, since counting a large store is slow
+STORE_TIMEOUT = 1.0
 SHOWN_REJECTIONS = 20
 T = TypeVar("T")
 
 
 class Usage(NamedTuple):
+    """How much of a resource is used, and its limit if it has one."""
+
     used: float
     budget: float | None
 
 
 class Status(NamedTuple):
+    """A copy of the counters, model quality and resource usage at one moment."""
+
     counters: Counter[tuple[str, ...]]
     quality: dict[str, dict[str, float | None]]  # by model
-    attachments: dict[str, dict[str, Any]]  # what each published model says of itself
+    attachments: dict[str, dict[str, Any]]  # the status that each published model reports
     usage: dict[str, Usage]
     variants: list[dict[str, Any]]
 
     def family(self, name: str) -> dict[str, int]:
-        """The tallies (name, label), by label."""
+        """Returns the counters whose key is (name, label), by label."""
         return {key[1]: count for key, count in self.counters.items() if len(key) == 2 and key[0] == name}
 
     @property
@@ -47,8 +51,8 @@ class Status(NamedTuple):
         return joins.get("joined", 0) / sum(joins.values()) if joins else None
 
 
-class Reading(Generic[T]):
-    """Something read from the store, at most every so often. A store that hangs does not hold up the other figures."""
+class CachedRead(Generic[T]):
+    """A value that is read from the store in a thread and cached, so that a store that hangs delays nothing else."""
 
     def __init__(self, read: Callable[[], T], every: float) -> None:
         self._read, self._every = read, every
@@ -57,22 +61,22 @@ class Reading(Generic[T]):
         self._due = 0.0
 
     def get(self) -> T | None:
-        """None while the store is down or slow."""
+        """Returns the value, or None while the store is down or slow."""
         if self._latest is None or (self._latest.done() and time.monotonic() >= self._due):
             self._latest, self._due = self._thread.submit(self._read), time.monotonic() + self._every
         with suppress(FreshrecError, TimeoutError):
-            return self._latest.result(STORE_PATIENCE)
+            return self._latest.result(STORE_TIMEOUT)
         return None
 
 
-class Watch:
-    """Its methods may take a second, so keep them off the event loop."""
+class StatusReader:
+    """Reads a runtime's status. Its methods may take a second, so keep them off the event loop."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._process = ProcessCollector(registry=None)
-        self._stored = Reading(self._measure_store, STORE_SECONDS)
-        self._rejections = Reading(lambda: runtime.store.rejections()[:SHOWN_REJECTIONS], 0)
+        self._stored = CachedRead(self._measure_store, STORE_INTERVAL)
+        self._rejections = CachedRead(lambda: runtime.store.rejections()[:SHOWN_REJECTIONS], 0)
 
     def status(self) -> Status:
         settings = self._runtime.settings
@@ -80,7 +84,7 @@ class Watch:
             models = self._runtime.scorer.models
             counters, quality, attachments = models.counters.copy(), dict(models.quality), dict(models.attachments)
             usage = {
-                "items": Usage(len(models.catalogue) - 1, settings.limits.items),  # the first slot is nobody's
+                "items": Usage(len(models.catalogue) - 1, settings.limits.items),  # slot 0 is reserved
                 "visitors": Usage(len(models.recent_users.slots) - 1, settings.usercf.visitors),
             }
             published = {name: attachment.status() for name, attachment in attachments.items()}
@@ -89,7 +93,7 @@ class Watch:
         return Status(counters, reports, published, usage, _variant_rows(counters, settings.experiments))
 
     def overview(self) -> dict[str, Any]:
-        """The answer of /v1/status."""
+        """Returns the body of /v1/status."""
         now, status = time.time(), self.status()
         usage = dict(status.usage)
         for metric in self._process.collect():
@@ -125,6 +129,6 @@ def variants_of(runtime: Runtime) -> list[dict]:
 
 
 def _variant_rows(counters: Counter[tuple[str, ...]], experiments: Experiments) -> list[dict[str, Any]]:
-    """The config's scenarios keep their order also where impressions put them under another name."""
+    """Returns the A/B report. Scenarios keep the config's order, even under an experiment that it does not name."""
     order = [scenario for weights in experiments.values() for scenario in weights]
     return variant_report(counters, order, experiments)

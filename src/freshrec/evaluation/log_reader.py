@@ -1,4 +1,4 @@
-"""A log's valid events, read as often as needed."""
+"""Reads a log's valid events, as often as needed."""
 
 from collections.abc import Callable, Collection, Iterator
 
@@ -7,8 +7,8 @@ from freshrec.core.intake import check_events
 from freshrec.importing.sources import Log
 
 
-class Reader:
-    """`advance` is told of each batch's size. `notes` are complete after one whole reading."""
+class LogReader:
+    """Each call reads the log once, and calls `advance` with each batch's size. `notes` are complete after a call."""
 
     def __init__(self, log: Log, feedback_types: Collection[str], advance: Callable[[int], object]) -> None:
         self._log, self._feedback_types, self._advance = log, feedback_types, advance
