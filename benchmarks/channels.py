@@ -73,13 +73,16 @@ def beam(recommender, users):
     scorer, kept, scored = recommender.runtime.scorer, [], []
     slots, width = np.arange(1, len(scorer.models.catalogue)), recommender.settings.tree.beam
     for user in users:
-        recommender.recall(user, 1, channels=["tree"])
-        walk = scorer.recall.channels["tree"].walk
-        best = slots[np.argsort(-walk.odds(slots))[:TOP]]
-        walk.scored = 0
-        reached = walk.search(width, walk.tree.mass)
+        runtime = recommender.runtime
+        user_state = runtime.stored_user(user).user_state(user, recommender.settings.limits.history)
+        with scorer.recall.open(user_state, runtime.now(), {}) as request:
+            scorer.recall.gather(request)
+            search = request.channel_state["tree"].search
+        best = slots[np.argsort(-search.odds(slots))[:TOP]]
+        search.scored = 0
+        reached = search.run(width, search.tree.mass)
         kept.append(np.isin(best, reached).mean())
-        scored.append(walk.scored + len(reached))
+        scored.append(search.scored + len(reached))
     report(f"a beam of {width} keeps of a full scan's top {TOP}", 100 * np.mean(kept), "%")
     report(f"  nodes scored among the log's {len(slots):,} items", np.mean(scored))
     for size in CATALOGUES:

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from freshrec.core.keys import key_of
 from freshrec.core.times import DAY, HOUR
 from freshrec.online_models.counts.popularity import HALF_LIVES
+from freshrec.online_models.users.history import ENTRY
 from freshrec.recall.channels.itemcf import similarities
-from freshrec.recall.request import RECENT
+from freshrec.recall.request import RECENT, UserState
 from tests.support import T0, click, ids, ingested, item
 
 ITEMS = [f"i{n}" for n in range(12)]
@@ -106,7 +107,8 @@ def test_usercf_equals_a_batch_computation(measure, stream, batch_size):
         liked = np.array([(slot, 1, 0) for slot in scorer.models.catalogue.find(sorted(ours))], RECENT)
         expected = {key_of(other): similarity(ours, theirs) for other, theirs in taken.items() if ours & theirs}
         del expected[key_of(user)]
-        assert scorer.recall.channels["usercf"].nearest(key_of(user), liked) == pytest.approx(expected, rel=1e-5)
+        with scorer.recall.open(UserState(key_of(user), np.zeros(0, ENTRY), {}), 0, {}) as request:
+            assert scorer.recall.channels["usercf"].nearest(request, liked) == pytest.approx(expected, rel=1e-5)
 
 
 @given(STREAMS, BATCH_SIZES, st.randoms())

@@ -53,8 +53,11 @@ def test_a_table_keeps_to_its_budget_and_to_its_latest_features():
 @pytest.mark.parametrize("similarity", ["dot", "cosine"])
 def test_a_server_computes_the_user_vector_that_training_does(similarity):
     recommender = trained(site(), similarity=similarity)
-    recommender.recall("u5", channels=["embedding"], context={"device": "phone"}, at=T0 + 3100)
-    served = recommender.runtime.scorer.recall.channels["embedding"]._reader.query[0, :-1].copy()
+    recall = recommender.runtime.scorer.recall
+    user_state = recommender.runtime.stored_user("u5").user_state("u5", recommender.settings.limits.history)
+    with recall.open(user_state, T0 + 3100, {"device": "phone"}) as request:
+        recall.gather(request)
+        served = request.channel_state["embedding"].scene.reader.query[0, :-1]
     recommender.ingest([click("u5", "other", T0 + 3100, context={"device": "phone"})])
     schedule, settings = recommender.runtime._neural.schedule, recommender.settings.embedding
     schedule._absorb()

@@ -20,7 +20,7 @@ from freshrec.online_models.linear.label_join import LabelJoin
 from freshrec.online_models.linear.labelled_lists import erased, outcomes_of
 from freshrec.online_models.shared import SharedModels
 from freshrec.ranking.scoring import Scorer
-from freshrec.recall.request import UserState
+from freshrec.recall.request import RequestContext
 
 KEPT_LISTS, KEPT_ITEMS = 64, 256  # of a user's latest impressions; the newest list is always kept whole
 SAMPLE_FLOOR = 1 / 16
@@ -59,7 +59,10 @@ class Impressions:
         if before:
             first_places = {item: place for place, item in reversed(list(enumerate(event.named_items)))}
             places = np.array([first_places[item] for item in items]) + (event.position or 0)
-            self._make_examples(event, before, [(user, list_key, key) for key in keys.tolist()], places, clicked, now)
+            with self._scorer.open_example(before, event) as request:
+                self._make_examples(
+                    event, request, [(user, list_key, key) for key in keys.tolist()], places, clicked, now
+                )
         picks = clicked.nonzero()[0].tolist()
         self._journal.count("lists")
         self._journal.apply(Shown(user, items, time, picks, event.public_arrival is not None))
@@ -78,8 +81,8 @@ class Impressions:
     def note_early(self, run: FeedbackRun, row: int) -> None:
         """Call with the shared models as they stood just before the row."""
         event, user_state, keys = run.events[row], run.user_state_before(row), run.rows["item"][row : row + 1].copy()
-        self._scorer.begin(user_state, event)
-        candidates, item_features = self._scorer.describe(keys)
+        with self._scorer.open_example(user_state, event) as request:
+            candidates, item_features = self._scorer.describe(request, keys)
         shown = user_state.key, key_of(event.request or ""), int(keys[0])
         self.join.note_early(shown, event.time or 0.0, candidates.signals[0].tobytes() + item_features[:1].tobytes())
 
@@ -129,15 +132,14 @@ class Impressions:
     def _make_examples(
         self,
         event: Event,
-        user_state: UserState,
+        request: RequestContext,
         shown: list[tuple[int, int, int]],
         places: np.ndarray,
         clicked: np.ndarray,
         now: float,
     ) -> None:
         keys = np.array([item for _, _, item in shown], np.uint64)
-        request = self._scorer.begin(user_state, event)
-        candidates, item_features = self._scorer.describe(keys)
+        candidates, item_features = self._scorer.describe(request, keys)
         for place in clicked.nonzero()[0]:
             known, signals = self.join.take_early(shown[place]), candidates.signals[place]
             if known is None or len(known) != signals.nbytes + item_features.itemsize:

@@ -83,14 +83,11 @@ class ShownLists:
 def _predict(recommender: Recommender, shown: ShownList, items: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """Each item's click rate at the position that it really had, which `rank` holds constant; and its heat."""
     runtime, keys = recommender.runtime, keys_of(items)
-    user_state, scorer = (
-        runtime.stored_user(shown.user).user_state(shown.user, runtime.settings.limits.history),
-        runtime.scorer,
-    )
-    with runtime.lock:
-        visit = scorer.begin(user_state, shown.event)
-        candidates, facts = scorer.describe(keys)
-        scored = scorer.blended(visit, candidates, keys, facts)
+    user_state = runtime.stored_user(shown.user).user_state(shown.user, runtime.settings.limits.history)
+    scorer = runtime.scorer
+    with runtime.lock, scorer.open_example(user_state, shown.event) as request:
+        candidates, item_features = scorer.describe(request, keys)
+        scored = scorer.blended(request, candidates, keys, item_features)
         scorer.rank(scored, np.array([shown.places[item] for item in items]))
         is_popularity = np.array(scorer.recall.owners) == TRENDING
         return 1 / (1 + np.exp(-scored.logits)), candidates.signals @ (scorer.blend.prior.shares * is_popularity)

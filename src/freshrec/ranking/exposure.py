@@ -9,7 +9,7 @@ from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.kernels import kernel, rough_log2
 from freshrec.online_models.structures.slots import NOBODY
-from freshrec.online_models.users.profile import DISLIKED, LIKED, Profile, ProfileArrays, ResolvedHistory
+from freshrec.online_models.users.profile import DISLIKED, LIKED, ProfileArrays, ResolvedHistory
 from freshrec.recall.request import RequestContext
 
 PRIOR_IMPRESSIONS = 8.0
@@ -23,19 +23,14 @@ class Exposure(NamedTuple):
     items: int
 
 
-class Exposures:
-    """Holds one user's exposure at a time."""
-
-    def __init__(self, models: SharedModels) -> None:
-        self._models, self._profile = models, Profile((0.0,))
-
-    def of(self, request: RequestContext) -> Exposure:
-        models, catalogue = self._models, self._models.catalogue
-        slots = np.sort(catalogue.slots.find(request.user_state.shown))
-        residuals = np.zeros(len(slots), np.float32)
-        eagerness = _find_residuals(catalogue.items, models.click_rate, slots, request.taken, residuals)
-        self._profile.build(ResolvedHistory(slots, residuals, np.zeros_like(residuals)), models.fields)
-        return Exposure(slots, self._profile.arrays, eagerness, models.fields.tag_sizes, len(catalogue))
+def exposure_of(models: SharedModels, request: RequestContext) -> Exposure:
+    """Returns the exposure of the request's user, which is valid while the request is open."""
+    catalogue, profile = models.catalogue, request.scratch.residual_profile
+    slots = np.sort(catalogue.slots.find(request.user_state.shown))
+    residuals = np.zeros(len(slots), np.float32)
+    eagerness = _find_residuals(catalogue.items, models.click_rate, slots, request.taken, residuals)
+    profile.build(ResolvedHistory(slots, residuals, np.zeros_like(residuals)), models.fields)
+    return Exposure(slots, profile.arrays, eagerness, models.fields.tag_sizes, len(catalogue))
 
 
 @kernel

@@ -13,7 +13,7 @@ from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.kernels import kernel, mix, rough_log2
 from freshrec.online_models.users.profile import LIKED, ProfileArrays
-from freshrec.ranking.exposure import Exposure, Exposures, smoothed_rate, surprise, times_shown
+from freshrec.ranking.exposure import Exposure, exposure_of, smoothed_rate, surprise, times_shown
 from freshrec.ranking.features import FeatureMatrix, contributions, new_matrix, put, size_bucket
 from freshrec.recall.candidates import Candidates
 from freshrec.recall.channel import Signal
@@ -67,17 +67,16 @@ class Ranker:
     def __init__(self, settings: RankerSettings, models: SharedModels, signals: list[Signal]) -> None:
         self.model, self._models, self._crosses = models.learners["ranker"], models, settings.crosses
         self._signal_keys = np.array([key_of(signal.name) for signal in signals], np.uint64)
-        self._exposures = Exposures(models)
         self._families = _OTHER_FAMILIES + [signal.name for signal in signals]
 
-    def matrix(self, request: RequestContext, profile: ProfileArrays, items: RankedItems) -> FeatureMatrix:
+    def matrix(self, request: RequestContext, items: RankedItems) -> FeatureMatrix:
         base_rate, fields = self._models.click_rate, self._models.fields.cells.arrays
         traits = self._traits(request)
         setting = Setting(
             self._signal_keys,
             fields,
-            profile,
-            self._exposures.of(request),
+            request.profile.arrays,
+            exposure_of(self._models, request),
             traits,
             base_rate,
             len(request.taken.slots).bit_length(),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from freshrec.core.events import Event
+from freshrec.core.plugins import load_plugins
 from freshrec.core.settings import Settings
 from freshrec.online_models.shared import SharedModels
 from freshrec.ranking.blend import Blend, Blended
@@ -14,7 +15,7 @@ from freshrec.ranking.ranker import SERVING_POSITION, RankedItems, Ranker
 from freshrec.ranking.user_features import item_features_of, user_features_of
 from freshrec.recall.candidates import Candidates
 from freshrec.recall.dislikes import dislike_penalties
-from freshrec.recall.request import RequestContext, UserState, make_request
+from freshrec.recall.request import RequestContext, UserState
 from freshrec.recall.retriever import Retriever
 
 DEPTH = 50  # the candidates that each channel offers for a short list
@@ -42,6 +43,7 @@ class Scorer:
         self.recall = Retriever(models, settings)
         self.blend = Blend(models.learners, self.recall.signals)
         self.ranker = Ranker(settings.ranker, models, self.recall.signals)
+        self.plugin_rules = load_plugins(settings).rules
 
     @property
     def ranker_is_ready(self) -> bool:
@@ -51,16 +53,16 @@ class Scorer:
     def deep(self) -> LoadedDeepRanker | None:
         return self.models.attachments.get(LoadedDeepRanker.name)
 
-    def begin(self, user_state: UserState, event: Event) -> RequestContext:
-        """Gathers what every channel knows for the user of an event."""
-        request = make_request(self.models, user_state, event.time or 0.0, event.context or {})
-        request.text = event.query
-        self.recall.gather(request, self.recall.everyone)
+    def open_example(self, user_state: UserState, event: Event) -> RequestContext:
+        """Returns the request context of a training example, for a `with` block. Every channel has gathered."""
+        request = self.recall.open(user_state, event.time or 0.0, event.context or {})
+        request.user, request.text = event.user, event.query
+        self.recall.gather(request)
         return request
 
-    def describe(self, keys: np.ndarray) -> tuple[Candidates, np.ndarray]:
-        """The signals and facts of given items, known or not, for the visit that was gathered last."""
-        candidates = self.recall.describe(self.models.catalogue.slots.find(keys))
+    def describe(self, request: RequestContext, keys: np.ndarray) -> tuple[Candidates, np.ndarray]:
+        """Returns the signals and the item features of the given items, known or not."""
+        candidates = self.recall.describe(request, self.models.catalogue.slots.find(keys))
         return candidates, self.item_features(candidates)
 
     def item_features(self, candidates: Candidates) -> np.ndarray:
@@ -87,7 +89,7 @@ class Scorer:
         if positions is None:
             positions = np.full(len(scored.keys), SERVING_POSITION)
         items = RankedItems(scored.candidates, scored.keys, scored.item_features, scored.logits, positions)
-        matrix = scored.ranker_features = self.ranker.matrix(scored.request, self.recall.profile.arrays, items)
+        matrix = scored.ranker_features = self.ranker.matrix(scored.request, items)
         scored.logits = self.ranker.model.logits(matrix.examples)
         return matrix
 
@@ -99,10 +101,9 @@ class Scorer:
 
     def learn_blend(self, user_state: UserState, event: Event, key: np.ndarray) -> None:
         """Call with the shared models as they stood just before the feedback."""
-        request, recall = self.begin(user_state, event), self.recall
-        recall.eligibility.open(request.now)
-        recall.eligibility.bar(request.history.slots)
-        candidates = recall.offer(recall.defaults, DEPTH)
+        with self.open_example(user_state, event) as request:
+            request.eligibility.bar(request.history.slots)
+            candidates = self.recall.offer(request, self.recall.defaults, DEPTH)
         clicked = (candidates.slots == self.models.catalogue.slots.find(key)[0]).nonzero()[0]
         if len(clicked) and len(candidates.slots) > 1:
             user_features = user_features_of(request, self.models.catalogue)

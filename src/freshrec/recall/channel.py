@@ -6,8 +6,7 @@ import numpy as np
 
 from freshrec.core.settings import Settings
 from freshrec.online_models.shared import SharedModels
-from freshrec.recall.candidates import Candidates, CandidateSet
-from freshrec.recall.eligibility import Eligibility
+from freshrec.recall.candidates import Candidates
 from freshrec.recall.request import RequestContext
 
 
@@ -26,31 +25,34 @@ class Signal(NamedTuple):
 
 
 class Channel:
-    name: ClassVar[str]
+    """A source of candidates and signals. It is stateless: what it keeps between steps goes in the request."""
+
+    name: str
     by_default: ClassVar[bool] = True  # whether it offers candidates when a query names no channels
     is_padded: ClassVar[bool] = True  # false if its name promises something of each item, which other items would break
 
     def __init__(self, models: SharedModels, settings: Settings, column: int, bit: int) -> None:
         self.models, self.settings = models, settings
-        self.column = column  # where its signals begin in the tally
-        self.bit = bit
-        self._shares = np.array([signal.share for signal in self.signals(settings)], np.float32)
+        self.column = column  # where its signals begin in the candidate set
+        self.bit = bit  # its mark in a candidate's offers
+        self.own_signals = self.signals(settings)
+        self._shares = np.array([signal.share for signal in self.own_signals], np.float32)
 
     @classmethod
     def signals(cls, settings: Settings) -> list[Signal]:
-        """None if the settings turn the channel off."""
-        raise NotImplementedError
+        """Returns the channel's signals, or an empty list if the settings turn the channel off."""
+        return []
 
-    def gather(self, request: RequestContext, candidate_set: CandidateSet) -> None:
-        """Runs first: adds signals for the few items that it knows something of."""
+    def gather(self, request: RequestContext) -> None:
+        """The first step: adds signals for the few items that the channel has evidence for."""
 
-    def offer(self, request: RequestContext, candidate_set: CandidateSet, eligibility: Eligibility, k: int) -> None:
-        """Marks about k candidates that the gate allows."""
-        candidate_set.offer_best(self._shares, self.column, k, eligibility.arrays, self.bit)
+    def offer(self, request: RequestContext, k: int) -> None:
+        """The second step: marks about k eligible items as candidates."""
+        request.candidate_set.offer_best(self._shares, self.column, k, request.eligibility.arrays, self.bit)
 
     def padding(self, request: RequestContext) -> np.ndarray:
-        """If it is not padded with any item: the slots of those, beyond its offers, that still keep its promise."""
+        """Returns the slots that may fill a short list, for a channel whose `is_padded` is false."""
         return np.zeros(0, np.int32)
 
     def score(self, request: RequestContext, candidates: Candidates) -> None:
-        """Runs last: fills in signals that it can give any item, for the candidates alone."""
+        """The last step: fills in, for the candidates alone, the signals that the channel can give any item."""

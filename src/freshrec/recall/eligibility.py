@@ -33,32 +33,42 @@ class EligibilityArrays(NamedTuple):
     ranges: np.ndarray
 
 
+class ExclusionMask:
+    """Marks the items that one request excludes. Each request marks with a new stamp, so nothing needs clearing."""
+
+    def __init__(self) -> None:
+        self.stamps, self.stamp = np.zeros(0, np.int64), 0
+
+    def clear(self, capacity: int) -> None:
+        if len(self.stamps) < capacity:
+            self.stamps = np.zeros(capacity, np.int64)
+        self.stamp += 1
+
+
 class Eligibility:
-    """Serves one query at a time: `open` forgets the one before."""
+    """The eligibility check of one request."""
 
-    def __init__(self, models: SharedModels, require_catalogue: bool) -> None:
-        self._models = models
-        self._required = DESCRIBED if require_catalogue else 0
-        self._barred = np.zeros(0, np.int64)
-        self._stamp = 0
-        self._conditions: Sequence[Condition] = ()
-
-    def open(self, now: float, conditions: Sequence[Condition] = ()) -> None:
-        catalogue = self._models.catalogue
-        if len(self._barred) < len(catalogue):
-            self._barred = np.zeros(catalogue.slots.capacity, np.int64)
-        self._stamp += 1
-        self._conditions = conditions
+    def __init__(
+        self,
+        models: SharedModels,
+        require_catalogue: bool,
+        mask: ExclusionMask,
+        now: float,
+        conditions: Sequence[Condition],
+    ) -> None:
+        self._models, self._conditions, catalogue = models, conditions, models.catalogue
         self._pool: np.ndarray | None = None
+        mask.clear(catalogue.slots.capacity)
         fields, ranges = self._models.fields.cells.arrays, _compile(conditions, now)
         # Once a site has a catalogue, a feedback key cannot add to it.
-        flags = self._required, HIDDEN | DELETED | PUBLIC * (catalogue.listed > 0)
+        flags = DESCRIBED if require_catalogue else 0, HIDDEN | DELETED | PUBLIC * (catalogue.listed > 0)
         times = float(now), (now or wall_time()) + SKEW  # a log with no times has none to hold `published` against
-        self.arrays = EligibilityArrays(catalogue.items, self._barred, self._stamp, *flags, *times, fields, ranges)
+        self.arrays = EligibilityArrays(catalogue.items, mask.stamps, mask.stamp, *flags, *times, fields, ranges)
 
     def bar(self, slots: np.ndarray) -> None:
-        self._barred[slots] = self._stamp
-        self._barred[NOBODY] = 0
+        """Excludes items from this request."""
+        self.arrays.barred[slots] = self.arrays.stamp
+        self.arrays.barred[NOBODY] = 0
 
     def allows(self, slots: np.ndarray) -> np.ndarray:
         return _judged(self.arrays, slots)

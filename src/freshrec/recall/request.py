@@ -1,7 +1,7 @@
 """Everything that is known of the user when a list is made."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from freshrec.online_models.structures.kernels import kernel
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, find
 from freshrec.online_models.users.history import latest_items
 from freshrec.online_models.users.profile import ResolvedHistory
+from freshrec.recall.eligibility import Eligibility
+from freshrec.recall.scratch import Scratch
 
 RECENT_ITEMS = 30
 MAX_DISLIKES = 200
@@ -30,42 +32,68 @@ class UserState(NamedTuple):
     shown: np.ndarray = np.zeros(0, np.uint64)  # the keys of the items in their latest impressions
 
 
-@dataclass(slots=True)
 class RequestContext:
-    """Channels and models read `phase`, `taken` and `liked`, in which no dislike leaves a trace."""
+    """All the state of one request or training example. `Retriever.open` makes one, for a `with` block.
+
+    Channels and models read `phase`, `taken` and `liked`, in which a dislike leaves no trace.
+    """
 
     user_state: UserState
-    now: float
-    context: Fields
-    phase: int  # see `cohorts.phase_of`
+    phase: int  # the session phase; see `cohorts.phase_of`
     history: ResolvedHistory  # the whole history
     taken: ResolvedHistory  # without the dislikes, and without any other feedback on an item that is still disliked
     liked: np.ndarray  # of RECENT: distinct items, newest first
     dislikes: np.ndarray  # likewise, for `recall.dislikes`; the weights are above zero
-    text: str | None = None  # what was searched for
-    ordered: bool = True  # false when `liked` is a set, such as a cart
+
+    def __init__(
+        self,
+        models: SharedModels,
+        user_state: UserState,
+        now: float,
+        context: Fields,
+        eligibility: Eligibility,
+        scratch: Scratch,
+        give_back: Callable[[Scratch], None],
+    ) -> None:
+        self._models, self._give_back = models, give_back
+        self.now, self.context, self.eligibility = now, context, eligibility
+        self.scratch, self.candidate_set, self.profile = scratch, scratch.candidate_set, scratch.profile
+        self.kind = "recommend"  # of the query; a training example counts as this kind
+        self.user: str | None = None  # the user's id
+        self.text: str | None = None  # what was searched for
+        self.ordered = True  # false when `liked` is a set, such as a cart
+        self.channel_state: dict[str, Any] = {}  # has a key for each gathered channel, with what it keeps between steps
+        self.set_user_state(user_state)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._give_back(self.scratch)
+        del self.scratch, self.candidate_set, self.profile, self.eligibility, self.channel_state  # so a late use raises
+
+    def set_user_state(self, user_state: UserState) -> None:
+        """Resolves the user's history. Call it before the channels gather."""
+        entries, size, dislikes = user_state.history, len(user_state.history), _NO_DISLIKES
+        history = ResolvedHistory(np.empty(size, np.int32), np.empty(size, np.float32), np.empty(size, np.float32))
+        slots, weights, taken = self._models.catalogue.slots.arrays, self._models.kinds.weight, history
+        if _resolve_history(entries, slots, weights, self.now, history):
+            places = _standing_dislikes(entries["item"], history.weights)
+            kept = (history.weights >= 0) & ~np.isin(entries["item"], entries["item"][places])
+            entries, taken = entries[kept], ResolvedHistory(*(array[kept] for array in history))
+            places = places[history.slots[places] != NOBODY][:MAX_DISLIKES]
+            dislikes = np.empty(len(places), RECENT)
+            dislikes["slot"], dislikes["age"] = history.slots[places], history.ages[places]
+            dislikes["weight"] = -history.weights[places]
+        latest, liked = np.empty(RECENT_ITEMS, PRECEDING), np.empty(RECENT_ITEMS, RECENT)
+        count, self.phase = _read_latest(entries, slots, weights, self.now, latest, liked)
+        self.user_state, self.history, self.taken = user_state, history, taken
+        self.liked, self.dislikes = liked[:count], dislikes
 
 
 def history_length(settings: Settings) -> int:
     """How many of a user's latest items the towers read. The changelog carries no more than ItemCF pairs."""
     return min(settings.itemcf.window, RECENT_ITEMS)
-
-
-def make_request(models: SharedModels, user_state: UserState, now: float, context: Fields) -> RequestContext:
-    entries, size, dislikes = user_state.history, len(user_state.history), _NO_DISLIKES
-    history = taken = ResolvedHistory(np.empty(size, np.int32), np.empty(size, np.float32), np.empty(size, np.float32))
-    slots, weights = models.catalogue.slots.arrays, models.kinds.weight
-    if _resolve_history(entries, slots, weights, now, history):
-        places = _standing_dislikes(entries["item"], history.weights)
-        kept = (history.weights >= 0) & ~np.isin(entries["item"], entries["item"][places])
-        entries, taken = entries[kept], ResolvedHistory(*(array[kept] for array in history))
-        places = places[history.slots[places] != NOBODY][:MAX_DISLIKES]
-        dislikes = np.empty(len(places), RECENT)
-        dislikes["slot"], dislikes["age"] = history.slots[places], history.ages[places]
-        dislikes["weight"] = -history.weights[places]
-    latest, liked = np.empty(RECENT_ITEMS, PRECEDING), np.empty(RECENT_ITEMS, RECENT)
-    count, phase = _read_latest(entries, slots, weights, now, latest, liked)
-    return RequestContext(user_state, now, context, phase, history, taken, liked[:count], dislikes)
 
 
 def _standing_dislikes(items: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from freshrec.online_models.shared import SharedModels
 from freshrec.recall.candidates import Candidates
 from freshrec.recall.channels.embedding import Embedding
+from freshrec.recall.request import RequestContext
 from freshrec.recall.retriever import Retriever
 
 SOURCES = ("words", "query tower")
@@ -22,7 +23,9 @@ class Matches(NamedTuple):
     relevance: np.ndarray  # [item, source]
     merit: np.ndarray
 
-    def candidates(self, recall: Retriever, depth: int, pinned: np.ndarray) -> tuple[Candidates, np.ndarray]:
+    def candidates(
+        self, recall: Retriever, request: RequestContext, depth: int, pinned: np.ndarray
+    ) -> tuple[Candidates, np.ndarray]:
         """The best matches and the pinned items, with the signals of every channel, and their relevance."""
         count = min(max(depth, DEPTH), len(self.slots))
         best = np.argpartition(-self.merit, count - 1)[:count]
@@ -33,20 +36,20 @@ class Matches(NamedTuple):
         slots = np.concatenate([slots, unmatched]).astype(np.int32)
         offers = (relevance > 0) @ [recall.bit_of("words"), recall.bit_of("embedding")]
         offers |= np.isin(slots, pinned) * recall.bit_of("pinned")
-        return recall.describe(slots)._replace(offers=offers), relevance
+        return recall.describe(request, slots)._replace(offers=offers), relevance
 
 
-def find_matches(models: SharedModels, recall: Retriever, text: str) -> Matches:
+def find_matches(models: SharedModels, recall: Retriever, request: RequestContext) -> Matches:
     """Call once the gate is open and the channels have gathered."""
-    found = [models.word_index.match(text)]
+    found = [models.word_index.match(request.text or "")]
     if isinstance(towers := recall.channels.get(Embedding.name), Embedding):
-        slots, learned = towers.matches(text)
+        slots, learned = towers.matches(request)
         found.append((slots, LEARNED * learned))
     slots, places = np.unique(np.concatenate([slots for slots, _ in found]), return_inverse=True)
     relevance = np.zeros((len(slots), len(SOURCES)))
     sources = np.repeat(np.arange(len(found)), [len(each) for each, _ in found])
     relevance[places, sources] = np.concatenate([each for _, each in found])
-    allowed = recall.eligibility.allows(slots)
+    allowed = request.eligibility.allows(slots)
     slots, relevance = slots[allowed], relevance.compress(allowed, axis=0)
     # Equal matches go by their heat, so that the cut keeps those that are likeliest to rank well.
     popularity = models.popularity.arrays.levels[:, -1][slots].clip(min=0)

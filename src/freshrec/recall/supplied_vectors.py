@@ -121,9 +121,9 @@ class VectorTable:
             keys = self._keys[rows].copy()
             self._building = builder.submit(_build, self.vectors[rows], keys, self._added, self._settings)
             builder.shutdown(wait=self._repeatable)
-        if self._building and self._building.done():
-            built, self._building = self._building, None
-            self._indexed = built.result()
+        if (building := self._building) and building.done():
+            self._building = None
+            self._indexed = building.result()
 
 
 class SuppliedVectors:

@@ -12,7 +12,8 @@ from freshrec.core.queries import Query, Result
 from freshrec.core.settings import Settings
 from freshrec.engine.users import StoredUser
 from freshrec.recall.retriever import channel_names
-from freshrec.serving.lists.maker import ListMaker, Page
+from freshrec.serving.lists.context import Page
+from freshrec.serving.lists.kinds import make_list
 from freshrec.serving.lists.scenarios import Scenarios
 from freshrec.serving.lookups import describe_item, describe_user
 from freshrec.streams.runtime.periodic_task import PeriodicTask
@@ -63,7 +64,7 @@ class Answers:
         while True:
             with runtime.lock:
                 if not self.needs_word_index(query):
-                    page = ListMaker(runtime.scorer, query, plan, user_state, now).make()
+                    page = make_list(runtime.scorer, query, plan, user_state, now)
                     break
             self.build_word_index()
         if self.observer:

@@ -8,10 +8,11 @@ import numpy as np
 from freshrec.core.times import format_duration
 from freshrec.online_models.catalogue.item_row import DELETED
 from freshrec.online_models.structures.slots import NOBODY
+from freshrec.online_models.users.history import ENTRY
 from freshrec.online_models.users.profile import FIRST_WINDOW
 from freshrec.ranking.scoring import Scorer
 from freshrec.recall.channels.itemcf import similarities
-from freshrec.recall.request import UserState, make_request
+from freshrec.recall.request import UserState
 
 NEIGHBOURS = 20
 TAGS_A_FIELD = 20
@@ -23,9 +24,9 @@ def describe_item(scorer: Scorer, item: str) -> dict[str, Any] | None:
     slot = slots[0]
     if slot == NOBODY or catalogue.items[slot]["flags"] & DELETED:
         return None
-    scorer.recall.eligibility.open(models.latest)
     others = models.cooccurrence.row(slot)["item"]
-    others = others[(others != NOBODY) & scorer.recall.eligibility.allows(others)]
+    with scorer.recall.open(UserState(0, np.zeros(0, ENTRY), {}), models.latest, {}) as request:
+        others = others[(others != NOBODY) & request.eligibility.allows(others)]
     scored = zip(
         [catalogue.names[other] for other in others], similarities(models, slots, others)[0].tolist(), strict=True
     )
@@ -41,20 +42,22 @@ def describe_item(scorer: Scorer, item: str) -> dict[str, Any] | None:
 
 def describe_user(scorer: Scorer, user: str, user_state: UserState, now: float) -> dict[str, Any]:
     """`history` is oldest first. An item that has left the catalogue's budget has no id there."""
-    models, profile = scorer.models, scorer.recall.profile
-    history = make_request(models, user_state, now, {}).history
+    models = scorer.models
+    with scorer.recall.open(user_state, now, {}) as request:
+        history, profile = request.history, request.profile
+        profile.build(history, models.fields)
+        tags, tag_amounts = profile.tags.copy(), profile.arrays.amounts[profile.tags]
     kinds = [models.kinds.name.get(code, "(other)") for code in user_state.history["kind"].tolist()]
     entries = [
         {"item": models.catalogue.names[slot] or None, "type": kind, "time": time}
         for slot, kind, time in zip(history.slots.tolist(), kinds, user_state.history["time"].tolist(), strict=True)
     ]
-    profile.build(history, models.fields)
     buckets = {}
     for column, window in enumerate(scorer.settings.profile.windows, FIRST_WINDOW):
-        amounts = profile.arrays.amounts[profile.tags, column]
+        amounts = tag_amounts[:, column]
         by_field: defaultdict[str, dict[str, float]] = defaultdict(dict)
         for place in np.argsort(-amounts, kind="stable")[: np.count_nonzero(amounts)]:
-            name, value = models.fields.tags[profile.tags[place]]
+            name, value = models.fields.tags[tags[place]]
             if len(by_field[name]) < TAGS_A_FIELD:
                 by_field[name][value] = float(amounts[place])
         activity = Counter(kind for kind, age in zip(kinds, history.ages, strict=True) if age <= window)

@@ -5,8 +5,10 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from freshrec.core.intake import check_events
+from freshrec.core.plugins import load_plugins
 from freshrec.core.queries import Kind, check_query
 from freshrec.core.settings import Settings
+from freshrec.core.settings.plugins import PluginSettings
 from freshrec.core.settings.scenarios import Scenario
 from freshrec.core.settings.section import Seconds
 from freshrec.core.times import HOUR
@@ -43,7 +45,7 @@ def warm_up(settings: Settings) -> None:
 
     ranker = replace(settings.ranker, wait=Seconds(1))  # so that impressions are learned
     hasty = replace(settings, ranker=ranker, scenarios={"varied": Scenario(diversity=0.5)}, experiments={})
-    with EmbeddedRuntime(hasty, clock="events") as runtime:
+    with EmbeddedRuntime(_without_plugins(hasty), clock="events") as runtime:
         runtime.ingest(check_events(events, settings.weights), "warm-up")
         answers = Answers(runtime)
         for kind in get_args(Kind):
@@ -57,3 +59,10 @@ def warm_up(settings: Settings) -> None:
         answers.user(0)
         for learner in runtime.scorer.models.learners.values():
             learner.add_steps(learner.take_steps())
+
+
+def _without_plugins(settings: Settings) -> Settings:
+    """Plug-ins have no kernels, and should not be asked about made-up users and items."""
+    names = [plugin.name for group in load_plugins(settings) for plugin in group]
+    disabled = {name: replace(settings.plugins.get(name, PluginSettings()), enabled=False) for name in names}
+    return replace(settings, plugins=settings.plugins | disabled)

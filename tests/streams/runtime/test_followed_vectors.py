@@ -12,7 +12,7 @@ from freshrec.core.queries import check_query
 from freshrec.core.settings.scenarios import Scenario
 from freshrec.engine.users import StoredUser
 from freshrec.ranking.scoring import Scorer
-from freshrec.serving.lists.maker import ListMaker
+from freshrec.serving.lists.kinds import make_list
 from freshrec.serving.lists.scenarios import Plan
 from freshrec.streams.runtime.model_manager import ModelManager
 from freshrec.streams.runtime.writer import Writer
@@ -42,7 +42,5 @@ def test_similar_follows_supplied_vectors_with_no_trainer(redis_server):
             replica.catch_up()
             scorer, nobody = Scorer(settings, replica.models), StoredUser().user_state(None, 1)
             for source in (0, 299):
-                page = ListMaker(
-                    scorer, check_query("similar", {"item": source}), Plan.of(Scenario()), nobody, T0
-                ).make()
+                page = make_list(scorer, check_query("similar", {"item": source}), Plan.of(Scenario()), nobody, T0)
                 assert [entry.item for entry in page.entries] == nearest(VECTORS[:300], [source])

@@ -12,7 +12,7 @@ from freshrec.core.queries import check_query
 from freshrec.core.settings.scenarios import Scenario
 from freshrec.engine.users import StoredUser
 from freshrec.ranking.scoring import Scorer
-from freshrec.serving.lists.maker import ListMaker
+from freshrec.serving.lists.kinds import make_list
 from freshrec.serving.lists.scenarios import Plan
 from freshrec.streams.runtime.model_manager import ModelManager
 from freshrec.streams.runtime.trainer import TrainerRuntime
@@ -25,9 +25,7 @@ from tools.cluster import eventually
 
 def topics(scorer, kind, **options):
     query, nobody = check_query(kind, {"n": 5, **options}), StoredUser().user_state(None, 1)
-    return {
-        entry.item.split("-")[0] for entry in ListMaker(scorer, query, Plan.of(Scenario()), nobody, T0).make().entries
-    }
+    return {entry.item.split("-")[0] for entry in make_list(scorer, query, Plan.of(Scenario()), nobody, T0).entries}
 
 
 def test_a_server_answers_from_what_the_trainer_publishes(redis_server):

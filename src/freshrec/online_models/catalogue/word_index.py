@@ -36,7 +36,7 @@ class WordIndex:
         self._vocabulary = Vocabulary()
         self._postings: list[array[int]] = []  # for each term, in rising order: 2 * slot + whether it is in the title
         self._title_terms = np.zeros(0, np.uint8)
-        self._matches = np.zeros(0, _MATCH)  # all zero between searches
+        self._spare_matches: list[np.ndarray] = []  # arrays of zeros by slot, which each search borrows one of
 
     def build(self, most: float = math.inf) -> None:
         """Indexes at most that many more items. Fields may change between calls, so a caller can release its lock."""
@@ -58,21 +58,29 @@ class WordIndex:
         self.build()
         asked_for = [self._vocabulary.variants(term) for term in list(dict.fromkeys(terms_of(text)))[:MAX_QUERY_TERMS]]
         terms = sorted(((self._rarity(variants), variants) for variants in asked_for), reverse=True)
-        found, size, best = np.empty(len(self._matches), np.int32), 0, 0.0
+        by_slot = self._borrow_matches()
+        found, size, best = np.empty(len(by_slot), np.int32), 0, 0.0
         total = left = sum(rarity for rarity, _ in terms)
         for place, (rarity, variants) in enumerate(terms, 1):
             # The terms that are left may be too common to make a match of an item that has none of the rarer ones.
             admits = left >= max(FLOOR * total, NEAR_BEST * (1 - WHOLE_TITLE) * best)
             for number, closeness in variants:
                 postings = np.asarray(self._postings[number])
-                size, best = _credit(postings, place, rarity * closeness, admits, self._matches, found, size, best)
+                size, best = _credit(postings, place, rarity * closeness, admits, by_slot, found, size, best)
             left -= rarity
         slots = found[:size]
-        matches, self._matches[slots] = self._matches[slots], 0
+        matches, by_slot[slots] = by_slot[slots], 0
+        self._spare_matches.append(by_slot)
         asked = (matches["in_title"] / self._title_terms[slots].clip(min=1)).clip(max=1)
         relevance = matches["total"] / (total or 1) * (1 - WHOLE_TITLE * (1 - asked))
         kept = relevance >= max(FLOOR, NEAR_BEST * relevance.max(initial=0))
         return slots[kept], relevance[kept]
+
+    def _borrow_matches(self) -> np.ndarray:
+        try:
+            return self._spare_matches.pop()
+        except IndexError:
+            return np.zeros(len(self._title_terms), _MATCH)
 
     def _rarity(self, variants: list[tuple[int, float]]) -> float:
         holders = min(sum(len(self._postings[number]) for number, _ in variants), self._items)
@@ -109,8 +117,8 @@ class WordIndex:
                 del postings[bisect_left(postings, 2 * slot + in_title)]
                 if not postings:
                     vocabulary.remove(term)
-        if slot >= len(self._matches):
-            self._title_terms, self._matches = resized(self._title_terms, 2 * slot), np.zeros(2 * slot, _MATCH)
+        if slot >= len(self._title_terms):
+            self._title_terms, self._spare_matches = resized(self._title_terms, 2 * slot), []
         self._title_terms[slot] = sum(new.values())
         self._items += bool(new) - bool(old)
 

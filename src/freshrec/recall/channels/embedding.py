@@ -16,14 +16,13 @@ from freshrec.online_models.neural.bags import CELL, cells_of
 from freshrec.online_models.neural.content import USER_VECTOR, vector_cells
 from freshrec.online_models.neural.pooling import pool
 from freshrec.online_models.neural.table import TableArrays, add_feature
-from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.heap import EMPTY, new_heap, push
 from freshrec.online_models.structures.kernels import kernel, prefetch
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, find
-from freshrec.recall.candidates import SPARE, CandidateArrays, Candidates, CandidateSet, touch
+from freshrec.recall.candidates import SPARE, CandidateArrays, Candidates, touch
 from freshrec.recall.channel import Channel, Signal
-from freshrec.recall.channels.trending import hottest
-from freshrec.recall.eligibility import Eligibility, EligibilityArrays, allows
+from freshrec.recall.channels.trending import most_popular
+from freshrec.recall.eligibility import EligibilityArrays, allows
 from freshrec.recall.loaded_model import LoadedTowers
 from freshrec.recall.request import RequestContext, history_length
 from freshrec.recall.supplied_vectors import SuppliedVectors
@@ -61,51 +60,51 @@ class Scene(NamedTuple):
     column: int
 
 
+class EmbeddingState(NamedTuple):
+    """What the channel keeps for one request."""
+
+    supplied: SuppliedVectors | None = None  # set if the request starts from a set of items
+    space: Space | None = None  # set, with `scene`, if the towers have something to go on
+    scene: Scene | None = None
+
+
 class Embedding(Channel):
     name = LoadedTowers.name
-
-    def __init__(self, models: SharedModels, settings: Settings, column: int, bit: int) -> None:
-        super().__init__(models, settings, column, bit)
-        self._reader = _new_reader(history_length(settings), 0)
-        self._space: Space | None = None
-        self._supplied: SuppliedVectors | None = None  # if the visit is a set of items
 
     @classmethod
     def signals(cls, settings: Settings) -> list[Signal]:
         signals = [Signal("towers", share=0.2), Signal("near in embedding", likeness=0.05, by_content=True), SUPPLIED]
         return signals if settings.embedding.enabled else []
 
-    def gather(self, request: RequestContext, candidate_set: CandidateSet) -> None:
-        models, self._space, self._supplied = self.models, None, None
+    def gather(self, request: RequestContext) -> None:
+        request.channel_state[self.name], models = EmbeddingState(), self.models
         if (served := models.attachments.get(self.name)) is None:
             return
-        if not request.ordered:
-            self._supplied = served.supplied
         if served.changed:
             served.refresh()
-        space: Space = served.space
+        space, supplied = served.space, None if request.ordered else served.supplied
         if not len(space) or not (len(request.liked) or (served.number and request.ordered)):
+            request.channel_state[self.name] = EmbeddingState(supplied)
             return
-        if len(self._reader.taste) != space.width:
-            self._reader = _new_reader(history_length(self.settings), space.width)
-        self._space = space
-        self._scene = Scene(
-            self._reader, space.arrays, models.catalogue.slots.arrays, models.popularity.arrays, self.column
-        )
-        own = _own_cells(request)
-        _read(self._scene, space.weights.table.arrays, space.tower, request.liked, request.phase, own, models.latest)
+        reader, own = _new_reader(history_length(self.settings), space.width), _own_cells(request)
+        scene = Scene(reader, space.arrays, models.catalogue.slots.arrays, models.popularity.arrays, self.column)
+        request.channel_state[self.name] = EmbeddingState(supplied, space, scene)
+        _read(scene, space.weights.table.arrays, space.tower, request.liked, request.phase, own, models.latest)
         if not request.ordered:
-            self._reader.query[0, :-1], self._reader.query[0, -1] = self._reader.taste, SLIGHT
-        found = self._search(space, 1) if len(request.liked) or len(own) else _NO_KEYS  # the leaders suit a stranger
-        _gather(self._scene, found, new_heap(SEARCHED["cold"], -math.inf), candidate_set.arrays)
+            reader.query[0, :-1], reader.query[0, -1] = reader.taste, SLIGHT
+        # For an unknown user the most popular items are enough.
+        found = _search(space, reader.query, 1) if len(request.liked) or len(own) else _NO_KEYS
+        _gather(scene, found, new_heap(SEARCHED["cold"], -math.inf), request.candidate_set.arrays)
 
-    def offer(self, request: RequestContext, candidate_set: CandidateSet, eligibility: Eligibility, k: int) -> None:
-        """Searches deeper while the gate leaves it short, and at last scores the hottest that the gate allows."""
-        for nearest in self._supplied.nearest(request.liked["slot"], k, eligibility) if self._supplied else ():
+    def offer(self, request: RequestContext, k: int) -> None:
+        """Searches deeper while too few items are eligible, and at last scores the most popular eligible items."""
+        candidate_set, eligibility = request.candidate_set, request.eligibility
+        supplied, space, scene = request.channel_state[self.name]
+        for nearest in supplied.nearest(request.liked["slot"], k, eligibility) if supplied else ():
             candidate_set.offer(nearest, eligibility.arrays, self.bit)
-        if (space := self._space) is None:
+        if space is None:
             return
-        scene, first = self._scene, 1 if k <= SEARCHED["warm"] else 2 + k // SEARCHED["warm"]
+        first = 1 if k <= SEARCHED["warm"] else 2 + k // SEARCHED["warm"]
         signal, cold = (_CHANCE, k // COLD_SHARE) if request.ordered else (_NEARNESS, 0)
 
         def offer(least: int) -> bool:
@@ -125,34 +124,35 @@ class Embedding(Channel):
             if depth > first and len(eligibility.pool()) <= MOST_SCORED:
                 break
             if depth > 1:
-                _widen(scene, self._search(space, depth), candidate_set.arrays)
+                _widen(scene, _search(space, scene.reader.query, depth), candidate_set.arrays)
             if offer(least=k):
                 return
-        _widen(scene, scene.catalogue.key[hottest(scene.popularity, eligibility, MOST_SCORED)], candidate_set.arrays)
+        _widen(
+            scene, scene.catalogue.key[most_popular(scene.popularity, eligibility, MOST_SCORED)], candidate_set.arrays
+        )
         offer(least=0)
 
     def score(self, request: RequestContext, candidates: Candidates) -> None:
-        if self._space is not None:
-            _score(self._scene, candidates)
-        if self._supplied:
-            likeness = self._supplied.likeness(request.liked["slot"], candidates.slots)
-            candidates.signals[:, self.column + _SUPPLIED] = likeness
+        supplied, _, scene = request.channel_state[self.name]
+        if scene is not None:
+            _score(scene, candidates)
+        if supplied:
+            candidates.signals[:, self.column + _SUPPLIED] = supplied.likeness(request.liked["slot"], candidates.slots)
 
-    def matches(self, text: str) -> tuple[np.ndarray, np.ndarray]:
-        """The slots that the query tower gives the gathered visit for a text, and the relevance of each."""
-        if self._space is None:
+    def matches(self, request: RequestContext) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the slots that the query tower finds for a gathered request's text, and the relevance of each."""
+        _, space, scene = request.channel_state[self.name]
+        if space is None:
             return np.zeros(0, np.int32), np.zeros(0)
-        keys, relevance = learned_matches(self._space, text, self._reader.query[0, :-1])
+        keys, relevance = learned_matches(space, request.text or "", scene.reader.query[0, :-1])
         slots = self.models.catalogue.slots.find(keys)
         return slots[slots != NOBODY], relevance[slots != NOBODY]
 
-    def _search(self, space: Space, depth: int) -> np.ndarray:
-        """Item keys. The -1 of an index that ran short names its last item, which does no harm."""
-        query = self._reader.query
-        found = [
-            keys[index.search(query, depth * SEARCHED[name])[0]] for name, (index, keys) in space.partitions.items()
-        ]
-        return found[0] if len(found) == 1 else np.concatenate([_NO_KEYS, *found])
+
+def _search(space: Space, query: np.ndarray, depth: int) -> np.ndarray:
+    """Returns item keys. The -1 of an index that ran short names its last item, which does no harm."""
+    found = [keys[index.search(query, depth * SEARCHED[name])[0]] for name, (index, keys) in space.partitions.items()]
+    return found[0] if len(found) == 1 else np.concatenate([_NO_KEYS, *found])
 
 
 def _new_reader(history: int, width: int) -> Reader:

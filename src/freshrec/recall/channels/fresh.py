@@ -14,11 +14,11 @@ from freshrec.core.settings import Settings
 from freshrec.online_models.catalogue.new_items import KEPT
 from freshrec.online_models.structures.kernels import chance, kernel, mix
 from freshrec.online_models.structures.slots import NOBODY
-from freshrec.recall.candidates import CandidateArrays, CandidateSet, mark, touch
+from freshrec.recall.candidates import CandidateArrays, mark, touch
 from freshrec.recall.channel import Channel, Signal
 from freshrec.recall.content_match import content_matches
 from freshrec.recall.dislikes import dislike_penalties
-from freshrec.recall.eligibility import Eligibility, EligibilityArrays, allows
+from freshrec.recall.eligibility import EligibilityArrays, allows
 from freshrec.recall.request import RequestContext
 
 TIER_GROWTH, TIER_MARGIN = 4.0, 0.25
@@ -51,7 +51,7 @@ class Fresh(Channel):
     def signals(cls, settings: Settings) -> list[Signal]:
         return [Signal("fresh", share=1e-5)]
 
-    def offer(self, request: RequestContext, candidate_set: CandidateSet, eligibility: Eligibility, k: int) -> None:
+    def offer(self, request: RequestContext, k: int) -> None:
         models, settings = self.models, self.settings.fresh
         if new_items := models.new_items:
             # The draws depend on the user and on the place in the log, so a replay repeats.
@@ -59,13 +59,13 @@ class Fresh(Channel):
             limits = float(settings.allowance), settings.tiers, request.now - settings.max_age
             trial = Trial(new_items.ring, new_items.arrivals, models.catalogue.counts, models.click_rate, *limits, seed)
             claims = np.zeros(len(new_items.ring))
-            _draw_claims(trial, eligibility.arrays, claims)
+            _draw_claims(trial, request.eligibility.arrays, claims)
             slots, claims = new_items.ring["slot"][claims > 0], claims[claims > 0]
             claims *= np.exp(-dislike_penalties(models, request.dislikes, slots))
             if len(slots) > 1 and len(request.liked) and chance(1, seed) >= EXPLORATION:
                 claims *= _suitability(content_matches(models, request.liked, slots))
             best = np.argsort(-claims, kind="stable")[:k]
-            _offer(slots[best], claims[best], candidate_set.arrays, self.column, self.bit)
+            _offer(slots[best], claims[best], request.candidate_set.arrays, self.column, self.bit)
 
     def padding(self, request: RequestContext) -> np.ndarray:
         """New items whose trial is over. Until an item is added, a catalogue that is itself new stands in."""

@@ -10,7 +10,7 @@ from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.decayed_rows import Decay, cell_of, share_scales
 from freshrec.online_models.structures.kernels import kernel, prefetch
-from freshrec.recall.candidates import SPARE, CandidateArrays, CandidateSet, touch
+from freshrec.recall.candidates import SPARE, CandidateArrays, touch
 from freshrec.recall.channel import Channel, Signal
 from freshrec.recall.request import RequestContext
 
@@ -47,9 +47,9 @@ class ItemCF(Channel):
             Signal("agreement", lift=3),
         ]
 
-    def gather(self, request: RequestContext, candidate_set: CandidateSet) -> None:
+    def gather(self, request: RequestContext) -> None:
         if len(request.liked):
-            _gather(_view(self.models), request.liked, request.ordered, candidate_set.arrays, self.column)
+            _gather(_view(self.models), request.liked, request.ordered, request.candidate_set.arrays, self.column)
 
 
 def similarities(models: SharedModels, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from freshrec.core.settings import Settings
 from freshrec.core.times import DAY
 from freshrec.online_models.structures.kernels import kernel
 from freshrec.online_models.users.profile import ResolvedHistory
-from freshrec.recall.candidates import CandidateArrays, CandidateSet, touch
+from freshrec.recall.candidates import CandidateArrays, touch
 from freshrec.recall.channel import Channel, Signal
 from freshrec.recall.request import RequestContext
 
@@ -22,9 +22,9 @@ class Repeat(Channel):
     def signals(cls, settings: Settings) -> list[Signal]:
         return [Signal("taken before", share=0.3)]
 
-    def gather(self, request: RequestContext, candidate_set: CandidateSet) -> None:
+    def gather(self, request: RequestContext) -> None:
         if len(request.taken.slots):
-            _gather(request.taken, candidate_set.arrays, self.column)
+            _gather(request.taken, request.candidate_set.arrays, self.column)
 
 
 @kernel

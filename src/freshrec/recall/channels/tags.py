@@ -6,14 +6,13 @@ import numpy as np
 
 from freshrec.core.settings import Settings
 from freshrec.core.times import format_duration
-from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.heap import EMPTY, new_heap, push
 from freshrec.online_models.structures.kernels import kernel, prefetch, rough_log2
-from freshrec.online_models.users.profile import FIRST_WINDOW, LIKED, Profile, ProfileArrays
-from freshrec.recall.candidates import CandidateArrays, Candidates, CandidateSet, mark_all
+from freshrec.online_models.users.profile import FIRST_WINDOW, LIKED, ProfileArrays
+from freshrec.recall.candidates import CandidateArrays, Candidates, mark_all
 from freshrec.recall.channel import Channel, Signal
-from freshrec.recall.eligibility import Eligibility, EligibilityArrays, allows
+from freshrec.recall.eligibility import EligibilityArrays, allows
 from freshrec.recall.request import RequestContext
 
 SEARCHED_TAGS = 8
@@ -21,7 +20,7 @@ SEARCHED_ITEMS = 100  # the newest of each tag; more when the gate lets few of t
 _SHARE, _OVERLAP = 0, 1  # the overlap with each time window follows
 
 
-class Taste(NamedTuple):
+class TagView(NamedTuple):
     profile: ProfileArrays
     fields: ArenaArrays
     tag_sizes: np.ndarray
@@ -30,10 +29,6 @@ class Taste(NamedTuple):
 
 class Tags(Channel):
     name = "tags"
-
-    def __init__(self, models: SharedModels, settings: Settings, column: int, bit: int) -> None:
-        super().__init__(models, settings, column, bit)
-        self.profile = Profile(settings.profile.windows)
 
     @classmethod
     def signals(cls, settings: Settings) -> list[Signal]:
@@ -44,55 +39,59 @@ class Tags(Channel):
             *(Signal(f"tag overlap {format_duration(window)}", lift=1 / len(windows)) for window in windows),
         ]
 
-    def gather(self, request: RequestContext, candidate_set: CandidateSet) -> None:
+    def gather(self, request: RequestContext) -> None:
         fields = self.models.fields
-        self.profile.build(request.taken, fields)
-        self._taste = Taste(self.profile.arrays, fields.cells.arrays, fields.tag_sizes, len(self.models.catalogue))
+        request.profile.build(request.taken, fields)
+        request.channel_state[self.name] = TagView(
+            request.profile.arrays, fields.cells.arrays, fields.tag_sizes, len(self.models.catalogue)
+        )
 
-    def offer(self, request: RequestContext, candidate_set: CandidateSet, eligibility: Eligibility, k: int) -> None:
-        if not self.profile.arrays.size[0]:
+    def offer(self, request: RequestContext, k: int) -> None:
+        candidate_set, eligibility = request.candidate_set, request.eligibility
+        if not request.profile.arrays.size[0]:
             return
-        strongest = new_heap(SEARCHED_TAGS)
-        _pick_tags(self._taste, strongest)
+        view, strongest = request.channel_state[self.name], new_heap(SEARCHED_TAGS)
+        _pick_tags(view, strongest)
         postings = [self.models.fields.postings[tag] for _, tag in sorted(strongest.tolist()) if tag != EMPTY]
         depth = max(SEARCHED_ITEMS, k)
         while postings:
             slots = np.frombuffer(b"".join([each[-depth:] for each in postings]), np.int32)
             is_all = len(slots) > SEARCHED_TAGS * max(SEARCHED_ITEMS, k) and len(eligibility.pool()) < len(slots)
             slots = eligibility.pool() if is_all else np.sort(slots)
-            offered = _offer(self._taste, slots, new_heap(k), candidate_set.arrays, eligibility.arrays, self.bit)
+            offered = _offer(view, slots, new_heap(k), candidate_set.arrays, eligibility.arrays, self.bit)
             if is_all or offered >= k or depth >= min(max(map(len, postings)), 16 * SEARCHED_ITEMS):
                 return
             depth *= 4
 
     def score(self, request: RequestContext, candidates: Candidates) -> None:
-        if self.profile.arrays.size[0]:
-            _score(self._taste, candidates, self.column, np.zeros(self.profile.arrays.amounts.shape[1]))
+        if request.profile.arrays.size[0]:
+            totals = np.zeros(request.profile.arrays.amounts.shape[1])
+            _score(request.channel_state[self.name], candidates, self.column, totals)
 
 
 @kernel
-def _rarity(taste: Taste, tag: int) -> float:
+def _rarity(view: TagView, tag: int) -> float:
     """Inverse document frequency. A tag on one item alone leads nowhere."""
-    return rough_log2(1 + taste.items / taste.tag_sizes[tag]) if taste.tag_sizes[tag] > 1 else 0.0
+    return rough_log2(1 + view.items / view.tag_sizes[tag]) if view.tag_sizes[tag] > 1 else 0.0
 
 
 @kernel
-def _interest(taste: Taste, tag: int) -> float:
-    amounts = taste.profile.amounts[tag]
-    return 0.0 if amounts[LIKED] == 0 else (amounts[LIKED] + 2 * amounts[FIRST_WINDOW]) * _rarity(taste, tag)
+def _interest(view: TagView, tag: int) -> float:
+    amounts = view.profile.amounts[tag]
+    return 0.0 if amounts[LIKED] == 0 else (amounts[LIKED] + 2 * amounts[FIRST_WINDOW]) * _rarity(view, tag)
 
 
 @kernel
-def _pick_tags(taste: Taste, heap: np.ndarray) -> None:
-    for tag in taste.profile.tags[: taste.profile.size[0]]:
-        interest = _interest(taste, tag)
+def _pick_tags(view: TagView, heap: np.ndarray) -> None:
+    for tag in view.profile.tags[: view.profile.size[0]]:
+        interest = _interest(view, tag)
         if interest > heap[0]["score"]:
             push(heap, interest, tag)
 
 
 @kernel
 def _offer(
-    taste: Taste,
+    view: TagView,
     slots: np.ndarray,
     heap: np.ndarray,
     candidate_set: CandidateArrays,
@@ -100,37 +99,37 @@ def _offer(
     bit: int,
 ) -> int:
     for place in range(len(slots) - 1, -1, -1):
-        prefetch(taste.fields.cells, taste.fields.heads[slots[max(place - 8, 0)]]["start"])
+        prefetch(view.fields.cells, view.fields.heads[slots[max(place - 8, 0)]]["start"])
         slot, match = slots[place], 0.0
         if place and slots[place - 1] == slot:
             continue
-        head = taste.fields.heads[slot]
+        head = view.fields.heads[slot]
         for cell in range(head["start"], head["start"] + head["size"]):
-            if taste.fields.cells[cell]["tag"] >= 0:
-                match += _interest(taste, taste.fields.cells[cell]["tag"])
+            if view.fields.cells[cell]["tag"] >= 0:
+                match += _interest(view, view.fields.cells[cell]["tag"])
         if match > heap[0]["score"] and allows(eligibility, slot):
             push(heap, match, slot)
     return mark_all(heap, candidate_set, bit)
 
 
 @kernel
-def _score(taste: Taste, candidates: Candidates, column: int, totals: np.ndarray) -> None:
+def _score(view: TagView, candidates: Candidates, column: int, totals: np.ndarray) -> None:
     """An overlap is the part of a column of the profile, weighted by rarity, that lies on the item's tags."""
-    amounts, last = taste.profile.amounts, len(candidates.slots) - 1
-    for tag in taste.profile.tags[: taste.profile.size[0]]:
-        rarity = _rarity(taste, tag)
+    amounts, last = view.profile.amounts, len(candidates.slots) - 1
+    for tag in view.profile.tags[: view.profile.size[0]]:
+        rarity = _rarity(view, tag)
         for bucket in range(len(totals)):
             totals[bucket] += amounts[tag, bucket] * rarity
     for index in range(len(candidates.slots)):
-        prefetch(taste.fields.cells, taste.fields.heads[candidates.slots[min(index + 8, last)]]["start"])
-        head, signals = taste.fields.heads[candidates.slots[index]], candidates.signals[index, column:]
+        prefetch(view.fields.cells, view.fields.heads[candidates.slots[min(index + 8, last)]]["start"])
+        head, signals = view.fields.heads[candidates.slots[index]], candidates.signals[index, column:]
         for cell in range(head["start"], head["start"] + head["size"]):
-            tag = taste.fields.cells[cell]["tag"]
+            tag = view.fields.cells[cell]["tag"]
             if tag >= 0 and amounts[tag, LIKED] > 0:
-                rarity = _rarity(taste, tag)
+                rarity = _rarity(view, tag)
                 overlap = amounts[tag, LIKED] * rarity / (totals[LIKED] + 1e-9)
                 signals[_OVERLAP] += overlap
-                signals[_SHARE] += overlap / taste.tag_sizes[tag]
+                signals[_SHARE] += overlap / view.tag_sizes[tag]
                 for bucket in range(FIRST_WINDOW, len(totals)):
                     signal = _OVERLAP + 1 + bucket - FIRST_WINDOW
                     signals[signal] += amounts[tag, bucket] * rarity / (totals[bucket] + 1e-9)

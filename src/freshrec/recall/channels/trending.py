@@ -12,7 +12,7 @@ from freshrec.online_models.structures.decayed_rows import cell_of, share_scales
 from freshrec.online_models.structures.heap import EMPTY, new_heap, push
 from freshrec.online_models.structures.kernels import kernel, prefetch
 from freshrec.online_models.structures.slots import NOBODY, find
-from freshrec.recall.candidates import CandidateArrays, Candidates, CandidateSet, mark, mark_all
+from freshrec.recall.candidates import CandidateArrays, Candidates, mark, mark_all
 from freshrec.recall.channel import Channel, Signal
 from freshrec.recall.eligibility import Eligibility, EligibilityArrays, allows
 from freshrec.recall.request import RequestContext
@@ -32,29 +32,31 @@ class Trending(Channel):
         popularity = [Signal(f"heat {format_duration(life)}", share=0.02, likeness=1e-4) for life in HALF_LIVES]
         return phase + context + popularity
 
-    def gather(self, request: RequestContext, candidate_set: CandidateSet) -> None:
-        self._contexts = np.array(context_cohorts(request.context, request.user_state.fields), np.uint64)
+    def gather(self, request: RequestContext) -> None:
+        cohorts = context_cohorts(request.context, request.user_state.fields)
+        request.channel_state[self.name] = np.array(cohorts, np.uint64)
 
-    def offer(self, request: RequestContext, candidate_set: CandidateSet, eligibility: Eligibility, k: int) -> None:
-        popularity = self.models.popularity.arrays
-        if len(self._contexts):
+    def offer(self, request: RequestContext, k: int) -> None:
+        candidate_set, eligibility = request.candidate_set, request.eligibility
+        popularity, contexts = self.models.popularity.arrays, request.channel_state[self.name]
+        if len(contexts):
             cohorts, heap = self.models.cohorts.arrays, new_heap(k)
             _offer_from_contexts(
-                cohorts, self._contexts, self.models.latest, heap, candidate_set.arrays, eligibility.arrays, self.bit
+                cohorts, contexts, self.models.latest, heap, candidate_set.arrays, eligibility.arrays, self.bit
             )
         if _offer_leaders(popularity, candidate_set.arrays, eligibility.arrays, k, self.bit) < k:
-            candidate_set.offer(hottest(popularity, eligibility, k), eligibility.arrays, self.bit)
+            candidate_set.offer(most_popular(popularity, eligibility, k), eligibility.arrays, self.bit)
 
     def score(self, request: RequestContext, candidates: Candidates) -> None:
-        models = self.models
+        models, contexts = self.models, request.channel_state[self.name]
         keys, latest = models.catalogue.slots.arrays.key, models.latest
-        _score_cohorts(models.cohorts.arrays, request.phase, self._contexts, keys, latest, candidates, self.column)
+        _score_cohorts(models.cohorts.arrays, request.phase, contexts, keys, latest, candidates, self.column)
         _score_popularity(models.popularity.arrays, latest, candidates, self.column + _POPULARITY)
 
 
-def hottest(popularity: PopularityArrays, eligibility: Eligibility, k: int) -> np.ndarray:
+def most_popular(popularity: PopularityArrays, eligibility: Eligibility, k: int) -> np.ndarray:
     """The slots of the k items with the most heat among all that the gate allows, in no order."""
-    _find_hottest(popularity, eligibility.pool(), heap := new_heap(k, 2 * COLD), eligibility.arrays)
+    _find_most_popular(popularity, eligibility.pool(), heap := new_heap(k, 2 * COLD), eligibility.arrays)
     return heap["id"][heap["id"] != EMPTY]
 
 
@@ -76,7 +78,7 @@ def _offer_leaders(
 
 
 @kernel
-def _find_hottest(
+def _find_most_popular(
     popularity: PopularityArrays, pool: np.ndarray, heap: np.ndarray, eligibility: EligibilityArrays
 ) -> None:
     for place in range(len(pool) - 1, -1, -1):  # backwards, so that among items with no heat the newest win

@@ -13,7 +13,7 @@ from freshrec.online_models.counts.recent_users import RecentUserArrays
 from freshrec.online_models.structures.heap import EMPTY, new_heap, push
 from freshrec.online_models.structures.kernels import kernel, prefetch
 from freshrec.online_models.structures.slots import NOBODY, find
-from freshrec.recall.candidates import CandidateArrays, CandidateSet, touch
+from freshrec.recall.candidates import CandidateArrays, touch
 from freshrec.recall.channel import Channel, Signal
 from freshrec.recall.request import RequestContext
 
@@ -35,34 +35,38 @@ class Search(NamedTuple):
 
 class UserCF(Channel):
     name = "usercf"
-    _overlap = np.zeros(0, np.float32)
 
     @classmethod
     def signals(cls, settings: Settings) -> list[Signal]:
         return [Signal("neighbours, fast", share=0.1), Signal("neighbours, slow", share=0.1)]
 
-    def gather(self, request: RequestContext, candidate_set: CandidateSet) -> None:
+    def gather(self, request: RequestContext) -> None:
         if len(request.liked):
             liked = request.liked[:COMPARED_ITEMS]
-            search, heap = self._search(request.user_state.key), new_heap(self.settings.usercf.neighbours)
+            search, heap = self._search(request), new_heap(self.settings.usercf.neighbours)
             _gather(
-                self.models.recent_users.arrays, search, liked, request.ordered, heap, candidate_set.arrays, self.column
+                self.models.recent_users.arrays,
+                search,
+                liked,
+                request.ordered,
+                heap,
+                request.candidate_set.arrays,
+                self.column,
             )
 
-    def nearest(self, user: int, liked: np.ndarray) -> dict[int, float]:
-        """The similarity of each neighbour, by key, to a user who gave these items equal weight."""
-        visitors, heap = self.models.recent_users.arrays, new_heap(self.settings.usercf.neighbours)
-        _find_neighbours(visitors, self._search(user), liked, False, heap)
-        return {int(visitors.slots.key[visitor]): score for score, visitor in heap.tolist() if visitor != EMPTY}
+    def nearest(self, request: RequestContext, liked: np.ndarray) -> dict[int, float]:
+        """Returns each neighbour's similarity, by key, to the request's user, as if they had liked these items."""
+        users, heap = self.models.recent_users.arrays, new_heap(self.settings.usercf.neighbours)
+        _find_neighbours(users, self._search(request), liked, False, heap)
+        return {int(users.slots.key[user]): score for score, user in heap.tolist() if user != EMPTY}
 
-    def _search(self, user: int) -> Search:
-        models = self.models
-        if len(self._overlap) < (capacity := models.recent_users.slots.capacity):
-            self._overlap, self._met = np.zeros(capacity, np.float32), np.zeros(capacity, np.int32)
+    def _search(self, request: RequestContext) -> Search:
+        models, capacity = self.models, self.models.recent_users.slots.capacity
+        overlap = request.scratch.array("usercf overlap", capacity, np.float32)
+        met = request.scratch.array("usercf met", capacity, np.int32)
         measure, decay = MEASURES.index(self.settings.usercf.similarity), models.cooccurrence.decay
-        return Search(
-            np.uint64(user), measure, models.latest, decay.fast_rate, decay.slow_rate, self._overlap, self._met
-        )
+        user = np.uint64(request.user_state.key)
+        return Search(user, measure, models.latest, decay.fast_rate, decay.slow_rate, overlap, met)
 
 
 @kernel

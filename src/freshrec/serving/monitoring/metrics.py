@@ -11,7 +11,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from freshrec.core.queries import Kind, Query
-from freshrec.serving.lists.maker import Page
+from freshrec.recall.plugin_calls import plugin_failures
+from freshrec.serving.lists.context import Page
 from freshrec.serving.monitoring.status import Status, StatusReader
 
 STAGES = ("recall", "score", "rules")  # in the order of `Page.seconds`
@@ -62,6 +63,7 @@ class ServerMetrics(Collector):
         yield from self.refusals.collect()
         yield from self._seconds.collect()
         yield _counter("offered_entries", "Recommended entries that each channel offered", "channel", self._recalled)
+        yield _counter("plugin_failures", "Calls in which a plug-in failed and was skipped", "plugin", plugin_failures())
 
 
 class StatusMetrics(Collector):

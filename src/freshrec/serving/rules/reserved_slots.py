@@ -8,6 +8,7 @@ from freshrec.online_models.structures.kernels import chance
 from freshrec.online_models.structures.slots import NOBODY
 from freshrec.ranking.scoring import Scorer
 from freshrec.recall.candidates import Candidates
+from freshrec.recall.request import RequestContext
 
 CHOICE = 20  # fresh candidates beyond one for each place
 SUITABLE = 0.25  # of the score of the list's last item
@@ -15,33 +16,39 @@ UNSUITED_SHARE = 0.05  # of lists, in which the ranker's doubts are ignored
 
 
 class ReservedSlots:
-    def __init__(self, scorer: Scorer, rules: Scenario, n: int) -> None:
-        self._scorer, self._rules, self._n = scorer, rules, n
+    def __init__(self, scorer: Scorer, request: RequestContext, rules: Scenario, n: int) -> None:
+        self._scorer, self._request, self._rules, self._n = scorer, request, rules, n
         self.pins: dict[int, int] = {}  # slots by place
         self._fresh: list[int] = []
         self._tries_any = False
 
-    def pin(self) -> None:
+    @property
+    def pinned_slots(self) -> np.ndarray:
+        return np.array(list(self.pins.values()), np.int32)
+
+    def reserve_pins(self) -> None:
         """Pins pass the gate like any item."""
         if pins := [pin for pin in self._rules.pins if pin.position < self._n]:
             slots = self._scorer.models.catalogue.find([check_id(pin.item) for pin in pins])
-            allowed = self._scorer.recall.eligibility.allows_given(slots) & (slots != NOBODY)
+            allowed = self._request.eligibility.allows_given(slots) & (slots != NOBODY)
             places = {slot: pin.position for pin, slot, ok in zip(pins, slots.tolist(), allowed, strict=True) if ok}
             self.pins = {place: slot for slot, place in places.items()}
 
-    def invite_fresh(self, user: int) -> None:
+    def reserve_fresh(self) -> None:
         """Their places are spread over the list, and never the first. A fraction of a place is held that often."""
         scorer, share = self._scorer, self._rules.fresh_share
         if not scorer.models.new_items:
             return
         wanted = self._n * (scorer.settings.fresh.share if share is None else share)
-        turn = chance(user % 2**63, scorer.models.feedback_count + scorer.models.counters["lists",])
+        turn = chance(
+            self._request.user_state.key % 2**63, scorer.models.feedback_count + scorer.models.counters["lists",]
+        )
         count, self._tries_any = min(int(wanted + turn + 1e-9), self._n - 1), turn < UNSUITED_SHARE
         self._fresh = [1 + int((step + 0.4) * (self._n - 1) / count) for step in range(count)]
         if self._fresh:
-            scorer.recall.invite(scorer.recall.fresh, count + CHOICE * scorer.ranker_is_ready)
+            scorer.recall.fresh.offer(self._request, count + CHOICE * scorer.ranker_is_ready)
 
-    def held(self, candidates: Candidates, scores: np.ndarray) -> dict[int, int]:
+    def assign(self, candidates: Candidates, scores: np.ndarray) -> dict[int, int]:
         """Candidates by place. A fresh item that its score brings into the list keeps that place."""
         slots = candidates.slots
         held = {place: int((slots == slot).argmax()) for place, slot in self.pins.items() if slot in slots}

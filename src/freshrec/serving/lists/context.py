@@ -1,0 +1,52 @@
+"""The values that the steps of making a list pass to each other."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from freshrec.core.queries import Entry, Explanation, Query
+from freshrec.ranking.scoring import Scorer
+from freshrec.recall.candidates import Candidates
+from freshrec.recall.request import RequestContext
+from freshrec.serving.lists.scenarios import Plan
+
+
+@dataclass(slots=True)
+class ListContext:
+    """One query, with all that its steps need."""
+
+    scorer: Scorer
+    query: Query
+    plan: Plan
+    request: RequestContext
+    n: int
+    served: np.ndarray  # the short keys of the items on earlier pages
+    started: float  # by `time.perf_counter`
+    personal: bool  # whether the user's history shapes the list
+
+
+class Recalled(NamedTuple):
+    """The result of a recall step."""
+
+    candidates: Candidates
+    keys: np.ndarray
+    names: list[str] | None = None  # the candidates' ids, where some may not be in the catalogue
+    relevance: np.ndarray | None = None  # of a search: [candidate, source]
+
+
+class Scores(NamedTuple):
+    """The result of a scoring step."""
+
+    values: np.ndarray
+    explain: Callable[[int], Explanation]  # takes a candidate's index
+
+
+class Page(NamedTuple):
+    """A finished list."""
+
+    request: str
+    entries: list[Entry]
+    personal: bool
+    seconds: tuple[float, float, float]  # in recall, scoring and rules

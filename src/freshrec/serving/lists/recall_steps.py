@@ -1,0 +1,86 @@
+"""The steps that find a list's candidates."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from freshrec.core.keys import keys_of
+from freshrec.online_models.feedback_types import kind_code
+from freshrec.online_models.users.history import ENTRY
+from freshrec.recall.candidates import Candidates
+from freshrec.recall.channel import Channel
+from freshrec.recall.search import Matches
+from freshrec.serving.lists.context import ListContext, Recalled
+from freshrec.serving.rules.reserved_slots import ReservedSlots
+
+RecallStep = Callable[[int], Recalled]  # takes the number of candidates that each source should offer
+
+
+def named_channels(context: ListContext) -> list[Channel]:
+    """Returns the channels that the query names, if any."""
+    return context.scorer.recall.named(context.query.channels) if context.query.channels else []
+
+
+def offering_channels(context: ListContext) -> list[Channel]:
+    """Returns the named channels, or else the defaults, with `repeat` if `seen` may let items back in."""
+    recall = context.scorer.recall
+    return named_channels(context) or recall.defaults + [recall.channels["repeat"]] * bool(context.query.seen)
+
+
+def start_from_items(context: ListContext, items: list[str]) -> None:
+    """Makes the channels read a set of items in place of the user's history. The items stay out of the list."""
+    request = context.request
+    request.set_user_state(request.user_state._replace(key=0, history=as_clicks(items, request.now)))
+    request.ordered = context.personal = False
+    request.eligibility.bar(request.history.slots)
+
+
+def from_channels(
+    context: ListContext, channels: list[Channel], reserved: ReservedSlots, pad: bool = True
+) -> RecallStep:
+    """Recalls the channels' offers and the pinned items. With `pad`, the fallback fills a short list."""
+    recall, request = context.scorer.recall, context.request
+
+    def step(depth: int) -> Recalled:
+        if reserved.pins:
+            recall.pin(request, reserved.pinned_slots)
+        candidates = recall.offer(request, channels, depth)
+        if pad and len(candidates.slots) < context.n and recall.fallback not in channels:
+            candidates = recall.pad(request, channels, depth)
+        return Recalled(candidates, _keys(context, candidates))
+
+    return step
+
+
+def from_matches(context: ListContext, matches: Matches, reserved: ReservedSlots) -> RecallStep:
+    """Recalls the best matches of a search and the pinned items."""
+
+    def step(depth: int) -> Recalled:
+        candidates, relevance = matches.candidates(context.scorer.recall, context.request, depth, reserved.pinned_slots)
+        return Recalled(candidates, _keys(context, candidates), relevance=relevance)
+
+    return step
+
+
+def from_caller(context: ListContext) -> RecallStep:
+    """Takes the query's own items. An unknown item has no slot to exclude, so it is excluded by its id."""
+    request, catalogue, excluded = context.request, context.scorer.models.catalogue, set(context.query.exclude)
+    names = [item for item in dict.fromkeys(context.query.items) if item not in excluded]
+    keys = keys_of(names)
+    slots = catalogue.slots.find(keys)
+    allowed = request.eligibility.allows_given(slots) & ~catalogue.is_withdrawn(keys, request.now)
+    if len(context.served):
+        allowed &= ~np.isin(keys.astype(np.uint32), context.served)
+    names = [name for name, is_allowed in zip(names, allowed.tolist(), strict=True) if is_allowed]
+    return lambda _: Recalled(context.scorer.recall.describe(request, slots[allowed]), keys[allowed], names)
+
+
+def as_clicks(items: list[str], now: float) -> np.ndarray:
+    """Returns history entries for a click on each item."""
+    entries = np.zeros(len(items), ENTRY)
+    entries["item"], entries["time"], entries["kind"] = keys_of(items), now, kind_code("click")
+    return entries
+
+
+def _keys(context: ListContext, candidates: Candidates) -> np.ndarray:
+    return context.scorer.models.catalogue.slots.arrays.key[candidates.slots]
