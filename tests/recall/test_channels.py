@@ -56,7 +56,7 @@ def test_entries_are_distinct_sorted_and_credited(site, channel):
     assert all(entry.channels == [channel] for entry in entries)
 
 
-def test_the_gate_holds(site, channel):
+def test_only_eligible_items_are_offered(site, channel):
     hidden, expired, deleted, excluded, disliked, *rest = offered(site, channel)
     site.ingest([item(hidden, hidden=True), item(expired, expires=T0), {"type": "delete_item", "item": deleted}])
     site.ingest(click("me", disliked, type="dislike"))

@@ -1,4 +1,4 @@
-"""What was shown to whom, which feedback it drew, and the ranker's lessons from both."""
+"""Records impressions, joins them with the feedback that they drew, and makes the ranker's training examples."""
 
 from bisect import insort
 from collections import Counter
@@ -41,7 +41,7 @@ class Impressions:
         self.searches: list[Searched] = []  # clicks that a query drew
 
     def show(self, event: Event, history: np.ndarray, time: float, now: float, horizon: float) -> bool:
-        """`history` is the user's just before it. False if every item was already shown under this request."""
+        """Records an impression, given the history before it. Returns False if its request showed all items already."""
         notes, user, lists = self._users.edit_notes(event.owner), key_of(event.owner), self._models.counters["lists",]
         list_key = key_of(event.request or f"{event.time} {lists}")
         happened = event.time or 0.0
@@ -63,11 +63,11 @@ class Impressions:
                 self._make_examples(
                     event, request, [(user, list_key, key) for key in keys.tolist()], places, clicked, now
                 )
-        picks = clicked.nonzero()[0].tolist()
+        clicks = clicked.nonzero()[0].tolist()
         self._journal.count("lists")
-        self._journal.apply(Shown(user, items, time, picks, event.public_arrival is not None))
+        self._journal.apply(Shown(user, items, time, clicks, event.public_arrival is not None))
         self._count(variant, user, "shown", len(items))
-        self._count(variant, user, "picked", len(picks))
+        self._count(variant, user, "picked", len(clicks))
         return True
 
     def rows_to_join(self, run: FeedbackRun, start: int, stop: int) -> list[int]:
@@ -79,7 +79,7 @@ class Impressions:
         ]
 
     def note_early(self, run: FeedbackRun, row: int) -> None:
-        """Call with the shared models as they stood just before the row."""
+        """Saves the features of a click that precedes its impression. Call it before the models learn the row."""
         event, user_state, keys = run.events[row], run.user_state_before(row), run.rows["item"][row : row + 1].copy()
         with self._scorer.open_example(user_state, event) as request:
             candidates, item_features = self._scorer.describe(request, keys)
@@ -109,7 +109,7 @@ class Impressions:
         return not found and weight > 0 and self._models.counters["lists",] > 0
 
     def report_searches(self) -> None:
-        """Call once the feedback that they name has been applied."""
+        """Applies the clicks that searches drew. Call it once their feedback has been applied."""
         for searched in self.searches:
             self._journal.apply(searched)
         self.searches = []

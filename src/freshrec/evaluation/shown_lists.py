@@ -81,7 +81,7 @@ class ShownLists:
 
 
 def _predict(recommender: Recommender, shown: ShownList, items: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Each item's click rate at the position that it really had, which `rank` holds constant; and its heat."""
+    """Each item's click rate at the position that it really had, which `rank` holds constant; and its popularity."""
     runtime, keys = recommender.runtime, keys_of(items)
     user_state = runtime.stored_user(shown.user).user_state(shown.user, runtime.settings.limits.history)
     scorer = runtime.scorer

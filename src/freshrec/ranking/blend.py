@@ -1,8 +1,12 @@
-"""The blend: an FTRL-LR that learns to pick the clicked item out of what recall offered just before.
+"""The blend: a logistic regression, learned by FTRL-Proximal (McMahan et al. 2013), that merges the channels.
 
-Most signals estimate the chance of the next click, and a reader follows one of them at a time, so they add up as a
-mixture. The log of that mixture is the offset of the regression. Its shares are weights of the same FTRL, which is how
-the blend finds each site's time scale and best channels within a few hundred clicks.
+    log-odds(j) = log(floor + sum of share * signal(j)) + sum of lift * signal(j) + w · features(j) + interactions(j)
+
+Each click is a positive example, and the other candidates that recall offered just before it are negatives.
+
+Most signals estimate the chance of the next click, and a user follows one of them at a time, so they add up as a
+mixture. Its shares are weights of the same FTRL, which is how the blend finds each site's time scale and best channels
+within a few hundred clicks.
 """
 
 import math
@@ -35,7 +39,7 @@ class Prior(NamedTuple):
 
 
 class Blended(NamedTuple):
-    """One list's way through the blend."""
+    """The blend's intermediate values and log-odds for one list."""
 
     shares: np.ndarray
     matrix: FeatureMatrix

@@ -1,4 +1,4 @@
-"""What a user made of their latest impressions: which items they passed over, and which tags surprised."""
+"""Features from a user's latest impressions: how often each item was shown, and which tags drew extra clicks."""
 
 import math
 from typing import NamedTuple
@@ -17,8 +17,8 @@ PRIOR_IMPRESSIONS = 8.0
 
 class Exposure(NamedTuple):
     slots: np.ndarray  # of the items shown, in rising order
-    surprises: ProfileArrays  # for each tag, picks beyond those that the items' click rates promised
-    eagerness: float  # log of the user's picks over those promised
+    surprises: ProfileArrays  # for each tag, clicks beyond those expected from the items' click rates
+    eagerness: float  # log of the user's clicks over those expected
     tag_sizes: np.ndarray
     items: int
 
@@ -54,7 +54,7 @@ def times_shown(exposure: Exposure, slot: int) -> int:
 
 @kernel
 def surprise(exposure: Exposure, fields: ArenaArrays, start: int, stop: int) -> float:
-    """How much more than expected the user picked the tags among these cells, rare tags counting most."""
+    """How much more than expected the user clicked the tags among these cells, rare tags counting most."""
     total = length = 0.0
     for place in range(start, stop):
         tag = fields.cells[place]["tag"]
@@ -73,11 +73,11 @@ def _find_residuals(
         index = _first_at_least(shown, history.slots[place])
         if history.weights[place] > 0 and index < len(shown) and shown[index] == history.slots[place]:
             residuals[index] = 1
-    clicked = promised = 1.0
+    clicked = expected = 1.0
     for index in range(len(shown)):
         clicked += residuals[index]
-        promised += smoothed_rate(items[shown[index]]["picked"], items[shown[index]]["shown"], site_rate)
+        expected += smoothed_rate(items[shown[index]]["picked"], items[shown[index]]["shown"], site_rate)
     for index in range(len(shown)):
         rate = smoothed_rate(items[shown[index]]["picked"], items[shown[index]]["shown"], site_rate)
-        residuals[index] -= rate * clicked / promised
-    return math.log(clicked / promised)
+        residuals[index] -= rate * clicked / expected
+    return math.log(clicked / expected)

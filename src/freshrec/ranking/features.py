@@ -1,4 +1,4 @@
-"""What the blend's and the ranker's feature kernels share."""
+"""The feature matrix, and the helpers that the blend's and the ranker's feature kernels share."""
 
 from typing import NamedTuple
 

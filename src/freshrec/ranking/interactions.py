@@ -1,4 +1,7 @@
-"""What the blend's regression misses: one layer of ReLUs over the same evidence, whose output is added to its log-odds.
+"""The blend's hidden layer, which adds to its log-odds as the deep part does in Wide & Deep (Cheng et al. 2016).
+
+    lift(j) = v · relu(W x(j)), where x holds the logs of the signals and of the item's and the user's features
+    loss    = 0.8 * softmax loss over the candidates + 0.2 * logistic loss
 
 Each weight is a fixed random start plus a weight of an FTRL, so that workers share and store the layer as they do the
 regression. Arrays are by [input, item] and [unit, item], which lets the kernels work on many items at once.
@@ -57,7 +60,7 @@ class Interactions:
         return done
 
     def learn(self, done: Pass, logits: np.ndarray, clicked: int) -> None:
-        """`logits` include the pass's own lifts. It spends the pass."""
+        """Takes one gradient step, and overwrites `done`. `logits` include the layer's own lifts."""
         odds = np.exp(logits - logits.max())
         _backward(self._model.arrays, self._layer, done, logits, odds / odds.sum(), clicked)
 
@@ -78,7 +81,7 @@ def _fill(
         age = rough_log2(1 + item_features[item]["age"] / 60)
         inputs[_LOGIT, item], inputs[_AGE, item] = max(logits[item], -16) / 2 + 3, age / 4 - 3
         inputs[_POPULARITY, item] = rough_log2(1 + item_features[item]["feedback"]) / 3 - 2
-        inputs[_MISSED, item] = (away > 0) * min(max(away - age + 1, 0), 1)  # it came since the last visit, or nearly
+        inputs[_MISSED, item] = (away > 0) * min(max(away - age + 1, 0), 1)  # it came since the last session, or nearly
         for signal in range(signals.shape[1]):
             inputs[_FIRST_SIGNAL + signal, item] = max(rough_log2(signals[item, signal]) + FAINTEST, 0) / 3
 

@@ -1,4 +1,4 @@
-"""The one path from recall to features to scores. Learning and serving share it, so neither can skew."""
+"""The scorer: the path from recall to features to scores. Training and serving share it, so they cannot skew."""
 
 from dataclasses import dataclass
 
@@ -19,12 +19,12 @@ from freshrec.recall.request import RequestContext, UserState
 from freshrec.recall.retriever import Retriever
 
 DEPTH = 50  # the candidates that each channel offers for a short list
-RANKER_MINIMUM = 100  # impressions that drew feedback before the ranker has a say
+RANKER_MINIMUM = 100  # impressions that drew feedback before the ranker is used
 
 
 @dataclass(slots=True)
 class Scored:
-    """Candidates on their way through the stages. It holds until the scorer's next list."""
+    """A request's candidates, with the result of each stage of scoring so far."""
 
     request: RequestContext
     candidates: Candidates
@@ -78,7 +78,7 @@ class Scorer:
         return Scored(request, candidates, keys, item_features, blended, blended.logits)
 
     def rank(self, scored: Scored, positions: np.ndarray | None = None) -> None:
-        """FTRL, and then a deep ranker over the top of its order, if one is ahead."""
+        """Ranks by FTRL, and then by a deep ranker over the top of that order, if one is ahead of FTRL."""
         matrix = self.rank_wide(scored, positions)
         if (deep := self.deep) and deep.serves and len(scored.keys):
             scored.lifts = deep.lift_top(scored.request, scored.keys, matrix, scored.logits)
@@ -94,13 +94,13 @@ class Scorer:
         return matrix
 
     def apply_dislikes(self, scored: Scored) -> None:
-        """Call after the last stage that has learned, so that none can undo it."""
+        """Subtracts the dislike penalties. Call it after the last learned stage, so that none can undo it."""
         if len(scored.request.dislikes):
             scored.penalties = dislike_penalties(self.models, scored.request.dislikes, scored.candidates.slots)
             scored.logits = scored.logits - scored.penalties
 
     def learn_blend(self, user_state: UserState, event: Event, key: np.ndarray) -> None:
-        """Call with the shared models as they stood just before the feedback."""
+        """Trains the blend on one click. Call it with the shared models as they stood just before the click."""
         with self.open_example(user_state, event) as request:
             request.eligibility.bar(request.history.slots)
             candidates = self.recall.offer(request, self.recall.defaults, DEPTH)

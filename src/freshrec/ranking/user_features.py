@@ -1,4 +1,4 @@
-"""What the blend knows of a visit as a whole, and of an item apart from any channel."""
+"""The user features and item features that come from no channel."""
 
 import math
 from typing import NamedTuple
@@ -17,8 +17,8 @@ class UserFeatures(NamedTuple):
     phase: int
     depth: int  # the length of the history, in coarse steps
     history: int
-    session: int  # how much of it belongs to this visit
-    away: float  # seconds since the visit before, or 0
+    session: int  # how much of it belongs to this session
+    away: float  # seconds since the session before, or 0
     usual_popularity: float  # the mean log2 of the feedback on the user's latest items, or -1
     usual_age: float  # the mean log2 of their ages in minutes when the user took them
 
@@ -61,6 +61,10 @@ def _look_up(
     items: np.ndarray, counts: np.ndarray, slots: np.ndarray, latest: float, item_features: np.ndarray
 ) -> None:
     for index in range(len(slots)):
-        item, fact = items[slots[index]], item_features[index]
-        fact["age"] = max(latest - item["published"], 0) if slots[index] else 0
-        fact["feedback"], fact["shown"], fact["picked"] = counts[slots[index]].sum(), item["shown"], item["picked"]
+        item, features = items[slots[index]], item_features[index]
+        features["age"] = max(latest - item["published"], 0) if slots[index] else 0
+        features["feedback"], features["shown"], features["picked"] = (
+            counts[slots[index]].sum(),
+            item["shown"],
+            item["picked"],
+        )

@@ -1,1 +1,1 @@
-"""The channels that offer candidates, and the gate that judges them."""
+"""Recall: the channels that offer candidates, and the eligibility check that each candidate passes."""

@@ -1,4 +1,4 @@
-"""The evidence that the channels gather for one list: a row of signals for each item that any of them touches."""
+"""The candidate set of one request: a row of signals for each item that any channel has evidence for."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from freshrec.online_models.structures.slots import NOBODY
 from freshrec.recall.eligibility import EligibilityArrays, allows, prefetch_item
 
 MAX_ROWS = 1 << 16
-SPARE = 0  # the row that takes what is said of `NOBODY`, or of any item once the tally is full; never read
+SPARE = 0  # the row that takes what is said of `NOBODY`, or of any item once the candidate set is full; never read
 
 
 class CandidateArrays(NamedTuple):
@@ -28,7 +28,7 @@ class Candidates(NamedTuple):
 
 
 class CandidateSet:
-    """Serves one list at a time: `clear` forgets the one before."""
+    """Holds the candidates of one request at a time. `clear` removes those of the one before."""
 
     def __init__(self, signals: int) -> None:
         rows = np.zeros(MAX_ROWS, np.int32), np.zeros((MAX_ROWS, signals), np.float32), np.zeros(MAX_ROWS, np.int32)
@@ -44,7 +44,7 @@ class CandidateSet:
         _offer_best(self.arrays, weights, column, new_heap(k), eligibility, bit)
 
     def offer(self, slots: np.ndarray, eligibility: EligibilityArrays, bit: int) -> int:
-        """Offers those of `slots` that the gate allows, and returns their number."""
+        """Offers the eligible ones of `slots`, and returns their number."""
         return _offer(self.arrays, np.asarray(slots, np.int32), eligibility, bit)
 
     def offered(self) -> Candidates:
@@ -69,7 +69,7 @@ def touch(candidate_set: CandidateArrays, slot: int) -> int:
 
 @kernel
 def mark(candidate_set: CandidateArrays, slot: int, bit: int) -> None:
-    """Offers an item that the gate has allowed."""
+    """Offers an item that is eligible."""
     row = touch(candidate_set, slot)
     if row != SPARE:
         candidate_set.offers[row] |= bit

@@ -1,4 +1,4 @@
-"""What a channel is. A new one is a file with a subclass, and a line in `recall.retriever`."""
+"""The base class of recall channels. A new channel is a file with a subclass, and a line in `recall.retriever`."""
 
 from typing import ClassVar, NamedTuple
 

@@ -46,7 +46,7 @@ class Documents(NamedTuple):
 
 
 def content_matches(models: SharedModels, liked: np.ndarray, slots: np.ndarray) -> np.ndarray:
-    """For each slot, above zero if it is more like the user's items than like the catalogue. `liked` is a visit's."""
+    """Returns each slot's match, above zero if it is more like the user's items than like the catalogue."""
     sources, weights = _with_neighbours(models, liked)
     sample, cells = _documents(models, background(len(models.catalogue))), models.fields.cells.arrays
     shares, size = np.zeros((_BUCKETS, 2), np.float32), len(sample.slots)
@@ -64,7 +64,7 @@ def content_matches(models: SharedModels, liked: np.ndarray, slots: np.ndarray) 
 
 
 def _with_neighbours(models: SharedModels, liked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Slots, and weights that add up to 1."""
+    """Returns the slots of the liked items and of their neighbours, with weights that add up to 1."""
     cells = models.cooccurrence.row(liked["slot"][0])
     cells = cells[(cells["item"] != NOBODY) & (cells["together"] > 0)]
     cells = cells[np.argsort(-cells["together"], kind="stable")[:NEIGHBOURS]]

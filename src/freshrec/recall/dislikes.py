@@ -37,7 +37,7 @@ class Row(NamedTuple):
 
 
 def dislike_penalties(models: SharedModels, dislikes: np.ndarray, slots: np.ndarray) -> np.ndarray:
-    """For each slot, zero or more. `dislikes` is a visit's."""
+    """Returns each slot's penalty, which is zero or more. `dislikes` is a request's."""
     if not len(dislikes) or not len(slots):
         return np.zeros(len(slots))
     sources, most = np.array(dislikes["slot"]), 1 + (len(models.catalogue) - 1) // 10
@@ -71,7 +71,7 @@ def _row(models: SharedModels, source: int) -> Row:
 
 
 def _last_of_best(values: np.ndarray, count: int) -> float:
-    """Above zero, so that it can divide."""
+    """Returns the least of the best `count` values, but above zero so that it can divide."""
     return max(np.sort(values)[-count:][0] if len(values) else 0.0, 1e-30)
 
 

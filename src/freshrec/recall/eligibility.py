@@ -1,4 +1,4 @@
-"""The one place that judges whether an item may be shown, for every channel and fallback."""
+"""The eligibility check, which decides whether an item may be shown, for every channel and fallback."""
 
 import math
 from collections.abc import Sequence
@@ -74,7 +74,7 @@ class Eligibility:
         return _judged(self.arrays, slots)
 
     def allows_given(self, slots: np.ndarray) -> np.ndarray:
-        """For items that the caller names itself. `NOBODY` stands for an item with no fields."""
+        """Checks items that the caller names itself. `NOBODY` stands for an item with no fields."""
         return _judged(self.arrays._replace(forbidden=HIDDEN | DELETED), slots)
 
     def matches(self, conditions: Sequence[Condition], slots: np.ndarray) -> np.ndarray:
@@ -82,7 +82,7 @@ class Eligibility:
         return _judged(self.arrays._replace(forbidden=0, ranges=_compile(conditions, self.arrays.now)), slots)
 
     def pool(self) -> np.ndarray:
-        """Slots in rising order, among which are all that the gate allows: few, if the filter is narrow."""
+        """Slots in rising order, among which are all eligible items. They are few if the filter is narrow."""
         if self._pool is None:
             self._pool = self._narrowed()
         return self._pool

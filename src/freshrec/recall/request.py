@@ -1,4 +1,4 @@
-"""Everything that is known of the user when a list is made."""
+"""The request context: the user's state and the scratch of one query or training example."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -24,7 +24,7 @@ _NO_DISLIKES = np.zeros(0, RECENT)
 
 
 class UserState(NamedTuple):
-    """A user's own state, as it stood at some moment."""
+    """A user's history, fields and latest impressions, as they stood at some moment."""
 
     key: int  # 0 for nobody in particular
     history: np.ndarray
@@ -110,7 +110,7 @@ def _standing_dislikes(items: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def _resolve_history(
     entries: np.ndarray, slots: SlotArrays, weights: np.ndarray, now: float, history: ResolvedHistory
 ) -> bool:
-    """Returns whether it holds a dislike."""
+    """Fills in the resolved history, and returns whether it holds a dislike."""
     has_dislike = False
     for place in range(len(entries)):
         entry = entries[place]

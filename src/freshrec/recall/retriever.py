@@ -1,4 +1,4 @@
-"""All channels, run together for one list."""
+"""The retriever, which runs all recall channels for a request."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -17,7 +17,7 @@ _SOFTNESS = 3.0  # in log-odds
 
 
 class Matches(NamedTuple):
-    """Items that the gate allows."""
+    """The eligible items that match a search."""
 
     slots: np.ndarray
     relevance: np.ndarray  # [item, source]
@@ -40,7 +40,7 @@ class Matches(NamedTuple):
 
 
 def find_matches(models: SharedModels, recall: Retriever, request: RequestContext) -> Matches:
-    """Call once the gate is open and the channels have gathered."""
+    """Returns the matches of the request's text. Call it once the channels have gathered."""
     found = [models.word_index.match(request.text or "")]
     if isinstance(towers := recall.channels.get(Embedding.name), Embedding):
         slots, learned = towers.matches(request)
@@ -51,11 +51,11 @@ def find_matches(models: SharedModels, recall: Retriever, request: RequestContex
     relevance[places, sources] = np.concatenate([each for _, each in found])
     allowed = request.eligibility.allows(slots)
     slots, relevance = slots[allowed], relevance.compress(allowed, axis=0)
-    # Equal matches go by their heat, so that the cut keeps those that are likeliest to rank well.
+    # Equal matches go by their popularity, so that the cut keeps those that are likeliest to rank well.
     popularity = models.popularity.arrays.levels[:, -1][slots].clip(min=0)
     return Matches(slots, relevance, relevance[:, 0] + relevance[:, 1] + 1e-12 * popularity)
 
 
-def search_scores(relevance: np.ndarray, logits: np.ndarray, say: float) -> np.ndarray:
-    """The best-ranked item keeps its relevance, and any other loses at most the share `say` of it."""
-    return relevance.sum(1) * (1 + say * np.expm1((logits - logits.max(initial=-np.inf)) / _SOFTNESS))
+def search_scores(relevance: np.ndarray, logits: np.ndarray, strength: float) -> np.ndarray:
+    """The best-ranked item keeps its relevance, and any other loses at most the share `strength` of it."""
+    return relevance.sum(1) * (1 + strength * np.expm1((logits - logits.max(initial=-np.inf)) / _SOFTNESS))

@@ -79,7 +79,7 @@ class VectorTable:
         return float(self._sum @ query) / (len(self.row_of) + PRIOR_VECTORS)
 
     def nearest(self, query: np.ndarray, k: int, eligibility: Eligibility) -> np.ndarray:
-        """The slots of the k nearest items that the gate allows. If the index finds too few, it scores them all."""
+        """The slots of the k nearest eligible items. If the index finds too few, it scores them all."""
         self._reindex()
         if indexed := self._indexed:
             later = np.arange(self._serials[: self._size].searchsorted(indexed.added), self._size)

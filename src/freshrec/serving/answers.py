@@ -1,4 +1,4 @@
-"""Answers queries from a home. Python, HTTP and the serving agent all come through here."""
+"""Answers queries from a runtime. Python, HTTP and the serving agent all come through here."""
 
 import threading
 import time
@@ -30,7 +30,7 @@ def check_scenarios(settings: Settings) -> None:
 
 
 class Answers:
-    """Safe to call from any thread. Bad queries raise `InputError`."""
+    """The entry point of queries and lookups, for any thread. A bad query raises `InputError`."""
 
     def __init__(self, runtime: Runtime) -> None:
         check_scenarios(runtime.settings)
@@ -47,14 +47,14 @@ class Answers:
         return self.answer_with(query, self.read_user(query))
 
     def read_user(self, query: Query) -> StoredUser | None:
-        """The only step that may wait for the store. None while the store is down."""
+        """Reads the query's user, or returns None while the store is down. No other step waits for the store."""
         try:
             return self.runtime.stored_user(query.user) if query.user else StoredUser()
         except Unavailable:
             return None
 
     def answer_with(self, query: Query, state: StoredUser | None) -> Result:
-        """`state` is what `read_user` gave."""
+        """Answers a query, given the `state` that `read_user` returned."""
         runtime, degraded, state = self.runtime, state is None, state or StoredUser()
         query, plan, variant = self._scenarios.resolve(query)
         user_state, now = (
@@ -77,7 +77,7 @@ class Answers:
         return query.kind == "search" and not self.runtime.scorer.models.word_index.is_built
 
     def build_word_index(self) -> None:
-        """A few items at a time, so that other queries and events go on meanwhile. Do not hold the lock."""
+        """Builds the index in small steps, so that queries and events go on meanwhile. Do not hold the lock."""
         with self._indexing:
             while not self.runtime.scorer.models.word_index.is_built:
                 with self.runtime.lock:
@@ -89,7 +89,7 @@ class Answers:
             return describe_item(self.runtime.scorer, _required_id("item", item))
 
     def user(self, user: object) -> dict[str, Any] | None:
-        """Raises `Unavailable` while the store is down."""
+        """Describes a user. Raises `Unavailable` while the store is down."""
         name = _required_id("user", user)
         state = self.runtime.stored_user(name)
         with self.runtime.lock:

@@ -1,4 +1,4 @@
-"""What is known of one item or one user. The caller holds the home's lock."""
+"""Describes one item or one user. The caller holds the runtime's lock."""
 
 from collections import Counter, defaultdict
 from typing import Any
@@ -41,7 +41,7 @@ def describe_item(scorer: Scorer, item: str) -> dict[str, Any] | None:
 
 
 def describe_user(scorer: Scorer, user: str, user_state: UserState, now: float) -> dict[str, Any]:
-    """`history` is oldest first. An item that has left the catalogue's budget has no id there."""
+    """Returns the user's fields, history (oldest first) and profile. An evicted item has no id in the history."""
     models = scorer.models
     with scorer.recall.open(user_state, now, {}) as request:
         history, profile = request.history, request.profile

@@ -26,7 +26,7 @@ _SUBJECTS: dict[str, dict[str, Any]] = {
 
 @compile_progress()
 def warm_up(settings: Settings) -> None:
-    """Takes each kind of event and answers each kind of query, in a home that is then thrown away."""
+    """Takes each kind of event and answers each kind of query, in a runtime that is then thrown away."""
     items = [str(number) for number in range(12)]
     events: list[dict[str, Any]] = [
         {"type": "item", "item": item, "fields": {"title": "a", "tags": [item, "all"], "price": 1}} for item in items
@@ -53,7 +53,7 @@ def warm_up(settings: Settings) -> None:
             first = answers.answer(check_query(kind, options))
             options |= {"filter": {"tags": "all", "price": {"lte": 2}}, "after": first.request, "explain": True}
             answers.answer(check_query(kind, options | {"scenario": "varied"}))
-        for user in range(2, 8):  # places for new items ignore some users' taste
+        for user in range(2, 8):  # the slots for fresh items ignore some users' taste
             answers.answer(check_query("recommend", {"user": user}))
         answers.item(0)
         answers.user(0)

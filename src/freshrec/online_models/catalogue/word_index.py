@@ -23,7 +23,7 @@ _MATCH = np.dtype([("total", "f4"), ("credit", "f4"), ("term", "i2"), ("in_title
 
 
 class WordIndex:
-    """Until its build begins it holds nothing, and a change of fields costs it nothing."""
+    """The index holds nothing until its build begins, and until then a change of fields costs nothing."""
 
     def __init__(self, fields: ItemFields, settings: SearchSettings) -> None:
         self._fields, self._settings = fields, settings
@@ -87,7 +87,7 @@ class WordIndex:
         return math.log(1 + (self._items - holders + 0.5) / (max(holders, 1) + 0.5))  # as in BM25
 
     def _terms(self, fields: Fields) -> dict[str, bool]:
-        """Each with whether it is in the title. A number is text only in a field that the settings name."""
+        """Maps each term to whether it is in the title. A number is text only in a field that the settings name."""
         named = self._settings.fields
         others = [
             as_text(value)

@@ -27,7 +27,7 @@ class OnlineComparison:
 
     @property
     def is_ahead(self) -> bool:
-        """Its log loss is lower by two standard errors, and its order within lists is no worse."""
+        """Whether the deep ranker's log loss is lower by two standard errors, and its order in lists is no worse."""
         return self._written >= FEWEST_LISTS and _is_ahead(self.leads)
 
     def record(self, change: changes.AnyChange) -> None:
@@ -44,7 +44,7 @@ class OnlineComparison:
             _compare(examples, self._leads[row])
 
     def dump(self) -> np.ndarray:
-        """Oldest first."""
+        """Returns the leads, oldest first."""
         return np.roll(self.leads, -(self._written % len(self._leads)), 0)
 
     def catch_up(self, leads: np.ndarray) -> None:

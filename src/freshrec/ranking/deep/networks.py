@@ -1,7 +1,17 @@
-"""Ranking networks, each a choice of parts.
+"""The deep ranking networks. The log-odds of each are the sum of its parts, over field vectors v that join into x.
 
-FM is from Rendle (2010), Wide & Deep from Cheng et al. (2016), DeepFM from Guo et al. (2017), DCN from Wang et al.
-(2017), and bi-interaction from NFM (He and Chua 2017). Like `attention`, it runs on arrays and on tensors alike.
+    fm           linear + pairs             Rendle (2010)
+    wide_deep    wide + layers              Cheng et al. (2016)
+    deepfm       linear + pairs + layers    Guo et al. (2017)
+    dcn          cross + layers             Wang et al. (2017)
+
+    wide      FTRL's log-odds
+    linear    w · x
+    pairs     w · sum over i < j of v(i) * v(j), the bi-interaction of NFM (He and Chua 2017)
+    layers    w · MLP(x)
+    cross     w · x(L), where x(l + 1) = x * (w(l) · x(l)) + b(l) + x(l)
+
+Attention pooling of the history is from DIN (Zhou et al. 2018). The code runs on arrays and on tensors alike.
 """
 
 from collections.abc import Callable, Mapping

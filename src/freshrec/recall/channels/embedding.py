@@ -1,6 +1,6 @@
-"""The items that the towers think likeliest: a softmax over user · item + the log of the item's popularity now.
+"""Two-tower retrieval (Covington et al. 2016; Yi et al. 2019), and for `similar` the vectors that a site supplies.
 
-For `similar` it also gives the items nearest by the vectors that the site supplies.
+signal(j) = softmax over the retrieved items of (user vector · item vector(j) + log popularity(j))
 """
 
 import math
@@ -39,8 +39,8 @@ _CHANCE, _NEARNESS, _SUPPLIED = range(3)
 _NO_CELLS, _NO_KEYS = np.zeros(0, CELL), np.zeros(0, np.uint64)
 
 
-class Reader(NamedTuple):
-    """Room for one user's pass through the tower, and what comes of it."""
+class TowerPass(NamedTuple):
+    """The inputs and outputs of the user tower for one request."""
 
     rows: np.ndarray  # [1, place], as are the next two
     weights: np.ndarray
@@ -48,12 +48,12 @@ class Reader(NamedTuple):
     shares: np.ndarray
     inputs: np.ndarray
     query: np.ndarray  # [1, width + 1]: the user's vector, then the weight of log popularity
-    taste: np.ndarray  # the direction of their history
+    direction: np.ndarray  # the direction of their history
     scales: np.ndarray  # see `weigh_scales`; one more holds the softmax's denominator
 
 
-class Scene(NamedTuple):
-    reader: Reader
+class EmbeddingView(NamedTuple):
+    user: TowerPass
     space: SpaceArrays
     catalogue: SlotArrays
     popularity: PopularityArrays
@@ -64,8 +64,8 @@ class EmbeddingState(NamedTuple):
     """What the channel keeps for one request."""
 
     supplied: SuppliedVectors | None = None  # set if the request starts from a set of items
-    space: Space | None = None  # set, with `scene`, if the towers have something to go on
-    scene: Scene | None = None
+    space: Space | None = None  # set, with `view`, if the towers have something to go on
+    view: EmbeddingView | None = None
 
 
 class Embedding(Channel):
@@ -86,20 +86,20 @@ class Embedding(Channel):
         if not len(space) or not (len(request.liked) or (served.number and request.ordered)):
             request.channel_state[self.name] = EmbeddingState(supplied)
             return
-        reader, own = _new_reader(history_length(self.settings), space.width), _own_cells(request)
-        scene = Scene(reader, space.arrays, models.catalogue.slots.arrays, models.popularity.arrays, self.column)
-        request.channel_state[self.name] = EmbeddingState(supplied, space, scene)
-        _read(scene, space.weights.table.arrays, space.tower, request.liked, request.phase, own, models.latest)
+        user, own = _new_tower_pass(history_length(self.settings), space.width), _own_cells(request)
+        view = EmbeddingView(user, space.arrays, models.catalogue.slots.arrays, models.popularity.arrays, self.column)
+        request.channel_state[self.name] = EmbeddingState(supplied, space, view)
+        _embed_user(view, space.weights.table.arrays, space.tower, request.liked, request.phase, own, models.latest)
         if not request.ordered:
-            reader.query[0, :-1], reader.query[0, -1] = reader.taste, SLIGHT
+            user.query[0, :-1], user.query[0, -1] = user.direction, SLIGHT
         # For an unknown user the most popular items are enough.
-        found = _search(space, reader.query, 1) if len(request.liked) or len(own) else _NO_KEYS
-        _gather(scene, found, new_heap(SEARCHED["cold"], -math.inf), request.candidate_set.arrays)
+        found = _search(space, user.query, 1) if len(request.liked) or len(own) else _NO_KEYS
+        _gather(view, found, new_heap(SEARCHED["cold"], -math.inf), request.candidate_set.arrays)
 
     def offer(self, request: RequestContext, k: int) -> None:
         """Searches deeper while too few items are eligible, and at last scores the most popular eligible items."""
         candidate_set, eligibility = request.candidate_set, request.eligibility
-        supplied, space, scene = request.channel_state[self.name]
+        supplied, space, view = request.channel_state[self.name]
         for nearest in supplied.nearest(request.liked["slot"], k, eligibility) if supplied else ():
             candidate_set.offer(nearest, eligibility.arrays, self.bit)
         if space is None:
@@ -109,7 +109,7 @@ class Embedding(Channel):
 
         def offer(least: int) -> bool:
             return _offer(
-                scene,
+                view,
                 signal,
                 least,
                 cold,
@@ -124,27 +124,25 @@ class Embedding(Channel):
             if depth > first and len(eligibility.pool()) <= MOST_SCORED:
                 break
             if depth > 1:
-                _widen(scene, _search(space, scene.reader.query, depth), candidate_set.arrays)
+                _widen(view, _search(space, view.user.query, depth), candidate_set.arrays)
             if offer(least=k):
                 return
-        _widen(
-            scene, scene.catalogue.key[most_popular(scene.popularity, eligibility, MOST_SCORED)], candidate_set.arrays
-        )
+        _widen(view, view.catalogue.key[most_popular(view.popularity, eligibility, MOST_SCORED)], candidate_set.arrays)
         offer(least=0)
 
     def score(self, request: RequestContext, candidates: Candidates) -> None:
-        supplied, _, scene = request.channel_state[self.name]
-        if scene is not None:
-            _score(scene, candidates)
+        supplied, _, view = request.channel_state[self.name]
+        if view is not None:
+            _score(view, candidates)
         if supplied:
             candidates.signals[:, self.column + _SUPPLIED] = supplied.likeness(request.liked["slot"], candidates.slots)
 
     def matches(self, request: RequestContext) -> tuple[np.ndarray, np.ndarray]:
         """Returns the slots that the query tower finds for a gathered request's text, and the relevance of each."""
-        _, space, scene = request.channel_state[self.name]
+        _, space, view = request.channel_state[self.name]
         if space is None:
             return np.zeros(0, np.int32), np.zeros(0)
-        keys, relevance = learned_matches(space, request.text or "", scene.reader.query[0, :-1])
+        keys, relevance = learned_matches(space, request.text or "", view.user.query[0, :-1])
         slots = self.models.catalogue.slots.find(keys)
         return slots[slots != NOBODY], relevance[slots != NOBODY]
 
@@ -155,10 +153,12 @@ def _search(space: Space, query: np.ndarray, depth: int) -> np.ndarray:
     return found[0] if len(found) == 1 else np.concatenate([_NO_KEYS, *found])
 
 
-def _new_reader(history: int, width: int) -> Reader:
+def _new_tower_pass(history: int, width: int) -> TowerPass:
     shapes = [(1, history), (1, history), (1, POOLS, history), (1, POOLS + 1, width), (1, width + 1), (width,)]
-    weights, gaps, shares, inputs, query, taste = (np.zeros(shape, np.float32) for shape in shapes)
-    return Reader(np.zeros((1, history), np.int32), weights, gaps, shares, inputs, query, taste, np.zeros(SCALES + 2))
+    weights, gaps, shares, inputs, query, direction = (np.zeros(shape, np.float32) for shape in shapes)
+    return TowerPass(
+        np.zeros((1, history), np.int32), weights, gaps, shares, inputs, query, direction, np.zeros(SCALES + 2)
+    )
 
 
 def _own_cells(request: RequestContext) -> np.ndarray:
@@ -170,98 +170,104 @@ def _own_cells(request: RequestContext) -> np.ndarray:
 
 
 @kernel
-def _read(
-    scene: Scene, table: TableArrays, tower: UserTower, liked: np.ndarray, phase: int, own: np.ndarray, latest: float
+def _embed_user(
+    view: EmbeddingView,
+    table: TableArrays,
+    tower: UserTower,
+    liked: np.ndarray,
+    phase: int,
+    own: np.ndarray,
+    latest: float,
 ) -> None:
-    reader, inputs = scene.reader, scene.reader.inputs
-    for place in range(reader.rows.shape[1]):
-        reader.weights[0, place] = 0
-        reader.rows[0, place] = NOBODY
+    user, inputs = view.user, view.user.inputs
+    for place in range(user.rows.shape[1]):
+        user.weights[0, place] = 0
+        user.rows[0, place] = NOBODY
         if place < len(liked):
-            reader.rows[0, place] = find(scene.space.slots, scene.catalogue.key[liked[place]["slot"]])
-            reader.weights[0, place], reader.gaps[0, place] = liked[place]["weight"], liked[place]["age"]
+            user.rows[0, place] = find(view.space.slots, view.catalogue.key[liked[place]["slot"]])
+            user.weights[0, place], user.gaps[0, place] = liked[place]["weight"], liked[place]["age"]
     inputs.fill(0)
-    share_history(reader.weights, reader.gaps, reader.shares)
-    pool(scene.space.vectors, reader.rows, reader.shares, inputs)
+    share_history(user.weights, user.gaps, user.shares)
+    pool(view.space.vectors, user.rows, user.shares, inputs)
     add_feature(table, phase_cohort(phase), np.float32(1), inputs[0, OWN])
     for place in range(len(own)):
         add_feature(table, own[place]["key"], own[place]["value"], inputs[0, OWN])
-    user_vector(tower, inputs.reshape(-1), reader.query[0, :-1])
-    reader.query[0, -1] = 1
+    user_vector(tower, inputs.reshape(-1), user.query[0, :-1])
+    user.query[0, -1] = 1
     length = math.sqrt(dot(inputs[0, PROFILE], inputs[0, PROFILE])) + 1e-9
-    for column in range(len(reader.taste)):
-        reader.taste[column] = inputs[0, PROFILE, column] / length
-    weigh_scales(scene.popularity, latest, scene.catalogue.size[0], reader.scales)
-    reader.scales[-1] = 1
+    for column in range(len(user.direction)):
+        user.direction[column] = inputs[0, PROFILE, column] / length
+    weigh_scales(view.popularity, latest, view.catalogue.size[0], user.scales)
+    user.scales[-1] = 1
 
 
 @kernel
-def _prefetch_item(scene: Scene, slot: int) -> None:
-    row = find(scene.space.slots, scene.catalogue.key[slot])
-    prefetch(scene.popularity.levels, slot)
-    prefetch(scene.space.vectors, row)
-    prefetch(scene.space.vectors[row], len(scene.reader.taste) // 2)
-    prefetch(scene.space.vectors, row + 1)
+def _prefetch_item(view: EmbeddingView, slot: int) -> None:
+    row = find(view.space.slots, view.catalogue.key[slot])
+    prefetch(view.popularity.levels, slot)
+    prefetch(view.space.vectors, row)
+    prefetch(view.space.vectors[row], len(view.user.direction) // 2)
+    prefetch(view.space.vectors, row + 1)
 
 
 @kernel
-def _signals(scene: Scene, slot: int) -> tuple[float, float]:
-    """The chance is above zero, so zero in the tally means that an item is not yet scored."""
-    reader, vector = scene.reader, scene.space.vectors[find(scene.space.slots, scene.catalogue.key[slot])]
+def _signals(view: EmbeddingView, slot: int) -> tuple[float, float]:
+    """The chance is above zero, so zero in the candidate set means that an item is not yet scored."""
+    user, vector = view.user, view.space.vectors[find(view.space.slots, view.catalogue.key[slot])]
     affinity = nearness = square = np.float32(0)
     for column in range(len(vector)):
-        affinity += vector[column] * reader.query[0, column]
-        nearness += vector[column] * reader.taste[column]
+        affinity += vector[column] * user.query[0, column]
+        nearness += vector[column] * user.direction[column]
         square += vector[column] * vector[column]
     lift = math.exp(np.float32(min(max(float(affinity), -20.0), 20.0)))
     cosine = max(float(nearness), 0.0) / math.sqrt(square + 1e-12)
-    return click_prior(scene.popularity, reader.scales, slot) * lift / reader.scales[-1], cosine**3
+    return click_prior(view.popularity, user.scales, slot) * lift / user.scales[-1], cosine**3
 
 
 @kernel
-def _note(scene: Scene, slot: int, candidate_set: CandidateArrays) -> float:
-    """Returns the item's chance, or zero if it was noted before."""
+def _score_once(view: EmbeddingView, slot: int, candidate_set: CandidateArrays) -> float:
+    """Returns the item's chance, or zero if it was scored before."""
     row = touch(candidate_set, slot)
-    if row == SPARE or candidate_set.signals[row, scene.column] > 0:
+    if row == SPARE or candidate_set.signals[row, view.column] > 0:
         return 0.0
-    chance, candidate_set.signals[row, scene.column + _NEARNESS] = _signals(scene, slot)
-    candidate_set.signals[row, scene.column] = chance
+    chance, candidate_set.signals[row, view.column + _NEARNESS] = _signals(view, slot)
+    candidate_set.signals[row, view.column] = chance
     return chance
 
 
 @kernel
-def _widen(scene: Scene, keys: np.ndarray, candidate_set: CandidateArrays) -> float:
+def _widen(view: EmbeddingView, keys: np.ndarray, candidate_set: CandidateArrays) -> float:
     total = 0.0
     for place, key in enumerate(keys):
         if place % 64 == 0:
             for coming in keys[place : place + 64]:
-                _prefetch_item(scene, find(scene.catalogue, coming))
-        total += _note(scene, find(scene.catalogue, key), candidate_set)
+                _prefetch_item(view, find(view.catalogue, coming))
+        total += _score_once(view, find(view.catalogue, key), candidate_set)
     return total
 
 
 @kernel
-def _gather(scene: Scene, keys: np.ndarray, heap: np.ndarray, candidate_set: CandidateArrays) -> None:
+def _gather(view: EmbeddingView, keys: np.ndarray, heap: np.ndarray, candidate_set: CandidateArrays) -> None:
     """The softmax is over the index's results, the leaders, and the best of the items embedded since the build."""
-    space, total = scene.space, _widen(scene, keys, candidate_set) + 1e-30
+    space, total = view.space, _widen(view, keys, candidate_set) + 1e-30
     for scale in range(SCALES):
         for rank in range(LEADERS):
-            total += _note(scene, scene.popularity.leaders[scale, rank], candidate_set)
+            total += _score_once(view, view.popularity.leaders[scale, rank], candidate_set)
     for turn in range(min(space.late_count[0], MAX_LATE)):
-        affinity = dot(space.vectors[space.late[turn]], scene.reader.query[0])
+        affinity = dot(space.vectors[space.late[turn]], view.user.query[0])
         if affinity > heap[0]["score"]:
             push(heap, affinity, space.late[turn])
     for place in range(len(heap)):
         if heap[place]["id"] != EMPTY:
-            total += _note(scene, find(scene.catalogue, space.slots.key[heap[place]["id"]]), candidate_set)
-    scene.reader.scales[-1] = total
+            total += _score_once(view, find(view.catalogue, space.slots.key[heap[place]["id"]]), candidate_set)
+    view.user.scales[-1] = total
     for row in range(1, candidate_set.size[0]):
-        candidate_set.signals[row, scene.column] /= total
+        candidate_set.signals[row, view.column] /= total
 
 
 @kernel
 def _offer(
-    scene: Scene,
+    view: EmbeddingView,
     signal: int,
     least: int,
     cold: int,
@@ -274,10 +280,10 @@ def _offer(
     """Offers up to `cold` items with no feedback, then the best others. Offers nothing unless there are `least`."""
     allowed = 0
     for row in range(1, candidate_set.size[0]):
-        slot, score = candidate_set.slots[row], candidate_set.signals[row, scene.column + signal]
-        if candidate_set.signals[row, scene.column] > 0 and allows(eligibility, slot):
+        slot, score = candidate_set.slots[row], candidate_set.signals[row, view.column + signal]
+        if candidate_set.signals[row, view.column] > 0 and allows(eligibility, slot):
             allowed += 1
-            if cold and scene.popularity.levels[slot, -1] == COLD and score > coldest[0]["score"]:
+            if cold and view.popularity.levels[slot, -1] == COLD and score > coldest[0]["score"]:
                 push(coldest, score, row)
     if allowed < least:
         return False
@@ -286,7 +292,7 @@ def _offer(
             push(best, math.inf, coldest[place]["id"])
             candidate_set.offers[coldest[place]["id"]] |= bit
     for row in range(1, candidate_set.size[0]):
-        score = candidate_set.signals[row, scene.column + signal]
+        score = candidate_set.signals[row, view.column + signal]
         if (
             score > best[0]["score"]
             and not candidate_set.offers[row] & bit
@@ -300,11 +306,11 @@ def _offer(
 
 
 @kernel
-def _score(scene: Scene, candidates: Candidates) -> None:
+def _score(view: EmbeddingView, candidates: Candidates) -> None:
     for slot in candidates.slots:
-        _prefetch_item(scene, slot)
+        _prefetch_item(view, slot)
     for index in range(len(candidates.slots)):
-        signals = candidates.signals[index, scene.column :]
+        signals = candidates.signals[index, view.column :]
         if signals[_CHANCE] == 0:
-            signals[_CHANCE], signals[_NEARNESS] = _signals(scene, candidates.slots[index])
+            signals[_CHANCE], signals[_NEARNESS] = _signals(view, candidates.slots[index])
         signals[_CHANCE] = min(signals[_CHANCE], 1)

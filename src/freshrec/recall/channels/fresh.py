@@ -1,8 +1,11 @@
-"""New items, each tried on an allowance of impressions and then on more as its click rate earns them.
+"""Exploration of new items by Thompson sampling (Thompson 1933; Chapelle and Li 2011), in tiers of impressions.
 
-The first allowance grows with the item's promise. Past it, the item takes part only when a draw from the posterior of
-its click rate beats the site's (Thompson sampling), and by a wider margin in each later, larger tier.
-Of the items that take part, those that suit the user go first.
+    rate  ~ Gamma(clicks + 2, impressions + 2 / (site's click rate * promise))
+    claim = rate * suitability * exp(-dislike penalty) / (1 + later arrivals / 16)
+
+An item's promise is how well earlier items with its tags did, and its first allowance of impressions grows with that.
+Past the allowance, the item takes part only when the drawn rate beats the site's, by a wider margin in each later,
+larger tier. The suitability is the match with the user's items. The items with the highest claims are offered.
 """
 
 import math
@@ -22,8 +25,8 @@ from freshrec.recall.eligibility import EligibilityArrays, allows
 from freshrec.recall.request import RequestContext
 
 TIER_GROWTH, TIER_MARGIN = 4.0, 0.25
-PRIOR_PICKS = 2.0
-CROWD = 16  # so many later arrivals halve an item's claim: where places are too few for all, the newest go first
+PRIOR_CLICKS = 2.0
+CROWD = 16  # so many later arrivals halve an item's claim: where slots are too few for all, the newest go first
 UNSUITED = 1 / 200  # the part of its claim that an item keeps if nothing in it matches the user
 SUITED = 0.6  # of the best match: from here on an item keeps its whole claim
 EXPLORATION = 0.08  # the share of lists in which the user's taste is ignored
@@ -41,7 +44,7 @@ class Trial(NamedTuple):
 
 
 class Fresh(Channel):
-    """It offers only for the places that the rules hold for it, or when it is named."""
+    """This channel offers only for the slots reserved for it, or when a query names it."""
 
     name = "fresh"
     by_default = False
@@ -75,25 +78,25 @@ class Fresh(Channel):
 
 
 def _suitability(matches: np.ndarray) -> np.ndarray:
-    """Up to 1. Where even the best match is weak, the scale is set by how far the worst lies below it."""
+    """Maps matches to factors up to 1. Where even the best match is weak, its gap to the worst sets the scale."""
     best = matches.max()
     relative = 1 - (best - matches) / max(best, (best - matches.min()) / 3, 1e-3)
     return UNSUITED ** (1 - (relative / SUITED).clip(-1, 1))
 
 
 @kernel
-def _draw_rate(picks: float, impressions: float, seed: np.uint64) -> float:
-    """From a gamma posterior, by the approximation of Wilson and Hilferty (1931)."""
+def _draw_rate(clicks: float, impressions: float, seed: np.uint64) -> float:
+    """Draws a click rate from a gamma posterior, by the approximation of Wilson and Hilferty (1931)."""
     total = 0
     for shift in range(0, 64, 8):
         total += int(seed >> np.uint64(shift) & np.uint64(255))
     normal = (total - 8 * 127.5) / (256 * math.sqrt(8 / 12))  # the sum of eight random bytes is near enough
-    return picks / impressions * max(1 - 1 / (9 * picks) + normal / (3 * math.sqrt(picks)), 0.01) ** 3
+    return clicks / impressions * max(1 - 1 / (9 * clicks) + normal / (3 * math.sqrt(clicks)), 0.01) ** 3
 
 
 @kernel
 def _draw_claims(trial: Trial, eligibility: EligibilityArrays, claims: np.ndarray) -> None:
-    """For each place in the ring. It leaves zero for an item that takes no part."""
+    """Writes a claim for each new item in the ring, and leaves zero for an item that takes no part."""
     for place in range(len(trial.new_items)):
         slot, promise = trial.new_items[place]["slot"], min(max(trial.new_items[place]["promise"], 0.25), 4)
         item = eligibility.items[slot]
@@ -104,8 +107,8 @@ def _draw_claims(trial: Trial, eligibility: EligibilityArrays, claims: np.ndarra
         allowances = shown / (trial.allowance * promise)
         tier = 0 if allowances < 1 else 1 + int(math.log(allowances) / math.log(TIER_GROWTH))
         if tier < trial.tiers:
-            prior = PRIOR_PICKS / (trial.site_rate * promise)
-            rate = _draw_rate(item["picked"] + PRIOR_PICKS, item["shown"] + prior, mix(trial.seed, slot))
+            prior = PRIOR_CLICKS / (trial.site_rate * promise)
+            rate = _draw_rate(item["picked"] + PRIOR_CLICKS, item["shown"] + prior, mix(trial.seed, slot))
             has_earned = tier == 0 or not item["shown"] or rate > trial.site_rate * (1 + TIER_MARGIN * (tier - 1))
             if has_earned and allows(eligibility, slot):
                 claims[place] = rate / (1 + (trial.arrivals - 1 - place) % len(trial.new_items) / CROWD)

@@ -1,4 +1,14 @@
-"""ItemCF: what goes with, and what follows, the user's latest items."""
+"""ItemCF (Sarwar et al. 2001; Deshpande and Karypis 2004): items that co-occur with, or follow, the user's latest.
+
+    signal(j) = sum over the liked items i of w(i) * s(i, j)
+
+The weights w fall with the distance from the latest item, and add up to 1. Each signal has its own s:
+
+    follows      next(i, j) / (sum over k of next(i, k) + 1), at a fast and a slow decay (Ludewig and Jannach 2018)
+    together     together(i, j) / (sum over k of together(i, k) + 1)
+    similar      together(i, j) / sqrt(count(i) * count(j)), or together(i, j) / count(i) if `conditional`
+    agreement    p / (p + 0.01), where p is the s of `together`
+"""
 
 import math
 from typing import NamedTuple
@@ -53,7 +63,7 @@ class ItemCF(Channel):
 
 
 def similarities(models: SharedModels, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """[source, target], by the configured measure."""
+    """Returns ItemCF's similarities as [source, target], by the configured measure."""
     found = np.zeros((len(sources), len(targets)))
     keys = models.catalogue.slots.arrays.key
     _similarities(_view(models), keys, np.array(sources, np.int32), np.array(targets, np.int32), found)

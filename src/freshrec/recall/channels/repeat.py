@@ -1,4 +1,9 @@
-"""Buy again: the user's own items, by how often and how lately they took each."""
+"""Repeat consumption (Anderson et al. 2014): the user's own items, by frequency and recency.
+
+    signal(j) = sum over the feedback on j of weight / (1 + age / 90 days), as a share of that sum over all items
+
+The age is counted from the user's latest feedback.
+"""
 
 from freshrec.core.settings import Settings
 from freshrec.core.times import DAY
@@ -12,7 +17,7 @@ HALF_LIFE = 90 * DAY
 
 
 class Repeat(Channel):
-    """Its items are all seen, so it offers only those that a query's `seen` lets back in."""
+    """All items of this channel are seen, so it offers only those that a query's `seen` lets back in."""
 
     name = "repeat"
     by_default = False

@@ -1,4 +1,11 @@
-"""Items whose tags match the user's profile, from an inverted index."""
+"""Content-based recall: items whose tags match the user's profile, by TF-IDF (Salton and Buckley 1988).
+
+    idf(t)     = log2(1 + items / items with the tag t)
+    overlap(j) = sum over j's tags of profile(t) * idf(t) / the same sum over all tags
+
+There is an overlap for the whole profile and for each time window. `shares tags` divides each term by the number of
+items with the tag. Candidates come from an inverted index of the tags.
+"""
 
 from typing import NamedTuple
 
@@ -16,7 +23,7 @@ from freshrec.recall.eligibility import EligibilityArrays, allows
 from freshrec.recall.request import RequestContext
 
 SEARCHED_TAGS = 8
-SEARCHED_ITEMS = 100  # the newest of each tag; more when the gate lets few of those through
+SEARCHED_ITEMS = 100  # the newest of each tag; more when few of those are eligible
 _SHARE, _OVERLAP = 0, 1  # the overlap with each time window follows
 
 

@@ -1,4 +1,10 @@
-"""Tree-based Deep Match (Zhu et al. 2018): beam search down a tree of items, with an attention network as scorer."""
+"""Tree-based Deep Match (Zhu et al. 2018): beam search down a tree of items, with an attention network as scorer.
+
+Each level keeps the nodes with the highest preference(user, node) + log popularity(node). For an item,
+
+    odds(j)   = popularity(j) * exp(preference(user, j))
+    signal(j) = odds(j) / sum of the odds of the items that the beam reached
+"""
 
 from typing import NamedTuple
 
@@ -39,7 +45,7 @@ class BeamSearch:
         return slots[slots.nonzero()]
 
     def odds(self, slots: np.ndarray) -> np.ndarray:
-        """In proportion to each item's chance of the next click."""
+        """Returns numbers in proportion to each item's chance of the next click."""
         models = self._models
         prior = click_priors(models.popularity.arrays, models.latest, len(models.catalogue), slots)
         return prior * np.exp(self._score(self.leaves(slots)).clip(-20, 20)) if len(slots) else prior

@@ -1,4 +1,10 @@
-"""What is hot now: among everyone, and among visitors like this one. It is also the fallback that fills any list."""
+"""Trending items, among all users and among the user's cohorts. This channel is also the fallback for short lists.
+
+    popularity(j) = sum over j's feedback of weight * 2 ** (-age / half-life)
+    signal(j)     = popularity(j) / (10 + the popularity of all items)
+
+There is a signal for each half-life, and a fast and a slow one within the user's session phase and context.
+"""
 
 import math
 
@@ -55,7 +61,7 @@ class Trending(Channel):
 
 
 def most_popular(popularity: PopularityArrays, eligibility: Eligibility, k: int) -> np.ndarray:
-    """The slots of the k items with the most heat among all that the gate allows, in no order."""
+    """Returns the slots of the k most popular eligible items, in no order."""
     _find_most_popular(popularity, eligibility.pool(), heap := new_heap(k, 2 * COLD), eligibility.arrays)
     return heap["id"][heap["id"] != EMPTY]
 
@@ -81,7 +87,7 @@ def _offer_leaders(
 def _find_most_popular(
     popularity: PopularityArrays, pool: np.ndarray, heap: np.ndarray, eligibility: EligibilityArrays
 ) -> None:
-    for place in range(len(pool) - 1, -1, -1):  # backwards, so that among items with no heat the newest win
+    for place in range(len(pool) - 1, -1, -1):  # backwards, so that among items with no feedback the newest win
         prefetch(popularity.levels, pool[max(place - 16, 0)])
         slot = pool[place]
         if popularity.levels[slot, _DAILY] > heap[0]["score"] and allows(eligibility, slot):

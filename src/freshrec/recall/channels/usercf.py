@@ -1,6 +1,10 @@
-"""UserCF: what the visitors most like this user picked.
+"""UserCF (Resnick et al. 1994): the items that the most similar recent users liked.
 
-IIF damps popular items as in Breese, Heckerman and Kadie (1998): sharing a hit says little about two people.
+    signal(j) = sum over the neighbours v who liked j of sim(u, v) / (1 + that sum over all items)
+    sim(u, v) = overlap / (|u| + |v| - overlap) for `jaccard`, and otherwise overlap / sqrt(|u| * |v|)
+
+With `iif` a shared item counts 1 / log(1 + its users), as in Breese, Heckerman and Kadie (1998). A similarity decays
+with the time since the neighbour was last seen. The fast signal also decays each of the neighbour's items by its age.
 """
 
 import math
@@ -29,8 +33,8 @@ class Search(NamedTuple):
     latest: float
     fast_rate: float
     slow_rate: float
-    overlap: np.ndarray  # by visitor; all zero between searches
-    met: np.ndarray  # room for the visitors that share any item
+    overlap: np.ndarray  # by user; all zero between searches
+    met: np.ndarray  # room for the users that share any item
 
 
 class UserCF(Channel):
@@ -71,41 +75,41 @@ class UserCF(Channel):
 
 @kernel
 def _find_neighbours(
-    visitors: RecentUserArrays, search: Search, liked: np.ndarray, ordered: bool, heap: np.ndarray
+    users: RecentUserArrays, search: Search, liked: np.ndarray, ordered: bool, heap: np.ndarray
 ) -> None:
-    rings, met, own_size = visitors.by_item, 0, 0.0
+    rings, met, own_size = users.by_item, 0, 0.0
     for back in range(len(liked)):
         head = rings.heads[liked[back]["slot"]]
-        for visitor in rings.cells[head["start"] : head["start"] + head["size"]]:
-            prefetch(search.overlap, visitor)
-            prefetch(visitors.people, visitor)
-    me = find(visitors.slots, search.user)
+        for user in rings.cells[head["start"] : head["start"] + head["size"]]:
+            prefetch(search.overlap, user)
+            prefetch(users.people, user)
+    me = find(users.slots, search.user)
     for back in range(len(liked)):
         head, weight = rings.heads[liked[back]["slot"]], liked[back]["weight"] / (1 + back * ordered)
         own_size += weight
         if search.measure == _IIF:
             weight /= math.log(1 + max(head["visits"], 1))
-        for visitor in rings.cells[head["start"] : head["start"] + min(head["size"], head["visits"])]:
-            if visitor != NOBODY and visitor != me:
-                if search.overlap[visitor] == 0:
-                    search.met[met] = visitor
+        for user in rings.cells[head["start"] : head["start"] + min(head["size"], head["visits"])]:
+            if user != NOBODY and user != me:
+                if search.overlap[user] == 0:
+                    search.met[met] = user
                     met += 1
-                search.overlap[visitor] += weight
-    for visitor in search.met[:met]:
-        person, overlap = visitors.people[visitor], search.overlap[visitor]
-        search.overlap[visitor] = 0
-        size = min(person["visits"], visitors.visits.shape[1])
+                search.overlap[user] += weight
+    for user in search.met[:met]:
+        neighbour, overlap = users.people[user], search.overlap[user]
+        search.overlap[user] = 0
+        size = min(neighbour["visits"], users.visits.shape[1])
         union = max(own_size + size - overlap, overlap)
         score = overlap / (union if search.measure == _JACCARD else math.sqrt(own_size * size))
         if score > heap[0]["score"]:
-            score *= 2.0 ** (min(person["last"] - search.latest, 0) * search.slow_rate)
+            score *= 2.0 ** (min(neighbour["last"] - search.latest, 0) * search.slow_rate)
             if score > heap[0]["score"]:
-                push(heap, score, visitor)
+                push(heap, score, user)
 
 
 @kernel
 def _gather(
-    visitors: RecentUserArrays,
+    users: RecentUserArrays,
     search: Search,
     liked: np.ndarray,
     ordered: bool,
@@ -113,15 +117,15 @@ def _gather(
     candidate_set: CandidateArrays,
     column: int,
 ) -> None:
-    _find_neighbours(visitors, search, liked, ordered, heap)
+    _find_neighbours(users, search, liked, ordered, heap)
     for place in range(len(heap)):
-        prefetch(visitors.visits, heap[place]["id"])
+        prefetch(users.visits, heap[place]["id"])
     fast_total = slow_total = 0.0
     for place in range(len(heap)):
-        visitor, similarity = heap[place]["id"], heap[place]["score"]
-        if visitor == EMPTY:
+        user, similarity = heap[place]["id"], heap[place]["score"]
+        if user == EMPTY:
             continue
-        visits = visitors.visits[visitor, : visitors.people[visitor]["visits"]]
+        visits = users.visits[user, : users.people[user]["visits"]]
         for index in range(len(visits)):
             halvings = (search.latest - visits[index]["time"]) * search.fast_rate
             fast = similarity * 2.0 ** -max(halvings, 0) if halvings < 16 else 0.0

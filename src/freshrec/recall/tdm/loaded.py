@@ -70,8 +70,8 @@ class LoadedTree(LoadedModel):
 
     def status(self) -> dict[str, Any]:
         tree = self.tree
-        facts = {"items": len(tree.leaf_of), "depth": tree.width.bit_length() - 1, "waiting": len(self._waiting)}
-        return super().status() | facts
+        details = {"items": len(tree.leaf_of), "depth": tree.width.bit_length() - 1, "waiting": len(self._waiting)}
+        return super().status() | details
 
     def _prepared(self, version: Version | None) -> tuple[Weights, ItemTree]:
         settings = self.settings.tree

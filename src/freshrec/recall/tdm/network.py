@@ -1,6 +1,9 @@
 """The scorer of Tree-based Deep Match (Zhu et al. 2018). Training runs it on tensors, and serving on arrays.
 
-It gives the log of how much likelier a user is than everyone to take their next item from under a node.
+    x          = node * (the history, pooled by attention to the node), for each time window
+    preference = linear · x + output · relu(W x + V node + bias) + node · (the user's context and fields)
+
+The preference is the log of how much likelier this user is than everyone to click next on an item under the node.
 """
 
 from collections.abc import Mapping

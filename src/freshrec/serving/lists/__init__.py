@@ -1,1 +1,1 @@
-"""Makes the list that answers a query."""
+"""Makes the list that answers a query. `kinds` is the place to start reading."""

@@ -63,7 +63,9 @@ class ServerMetrics(Collector):
         yield from self.refusals.collect()
         yield from self._seconds.collect()
         yield _counter("offered_entries", "Recommended entries that each channel offered", "channel", self._recalled)
-        yield _counter("plugin_failures", "Calls in which a plug-in failed and was skipped", "plugin", plugin_failures())
+        yield _counter(
+            "plugin_failures", "Calls in which a plug-in failed and was skipped", "plugin", plugin_failures()
+        )
 
 
 class StatusMetrics(Collector):

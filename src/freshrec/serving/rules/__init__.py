@@ -1,1 +1,1 @@
-"""The last stage of a list: caps, diversity and reserved slots."""
+"""The last stage of a list: plug-in rules, caps, diversity and reserved slots."""

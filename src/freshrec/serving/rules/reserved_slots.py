@@ -1,4 +1,4 @@
-"""The places of a list that are held for pinned and fresh items."""
+"""The positions of a list that are reserved for pinned and fresh items."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from freshrec.ranking.scoring import Scorer
 from freshrec.recall.candidates import Candidates
 from freshrec.recall.request import RequestContext
 
-CHOICE = 20  # fresh candidates beyond one for each place
+CHOICE = 20  # fresh candidates beyond one for each reserved position
 SUITABLE = 0.25  # of the score of the list's last item
 UNSUITED_SHARE = 0.05  # of lists, in which the ranker's doubts are ignored
 
@@ -18,7 +18,7 @@ UNSUITED_SHARE = 0.05  # of lists, in which the ranker's doubts are ignored
 class ReservedSlots:
     def __init__(self, scorer: Scorer, request: RequestContext, rules: Scenario, n: int) -> None:
         self._scorer, self._request, self._rules, self._n = scorer, request, rules, n
-        self.pins: dict[int, int] = {}  # slots by place
+        self.pins: dict[int, int] = {}  # slots by position
         self._fresh: list[int] = []
         self._tries_any = False
 
@@ -27,7 +27,7 @@ class ReservedSlots:
         return np.array(list(self.pins.values()), np.int32)
 
     def reserve_pins(self) -> None:
-        """Pins pass the gate like any item."""
+        """Reserves the position of each pinned item that is eligible."""
         if pins := [pin for pin in self._rules.pins if pin.position < self._n]:
             slots = self._scorer.models.catalogue.find([check_id(pin.item) for pin in pins])
             allowed = self._request.eligibility.allows_given(slots) & (slots != NOBODY)
@@ -35,7 +35,7 @@ class ReservedSlots:
             self.pins = {place: slot for slot, place in places.items()}
 
     def reserve_fresh(self) -> None:
-        """Their places are spread over the list, and never the first. A fraction of a place is held that often."""
+        """Reserves positions for fresh items, spread out and never the first. A fraction is reserved that often."""
         scorer, share = self._scorer, self._rules.fresh_share
         if not scorer.models.new_items:
             return
@@ -49,7 +49,7 @@ class ReservedSlots:
             scorer.recall.fresh.offer(self._request, count + CHOICE * scorer.ranker_is_ready)
 
     def assign(self, candidates: Candidates, scores: np.ndarray) -> dict[int, int]:
-        """Candidates by place. A fresh item that its score brings into the list keeps that place."""
+        """Returns candidate indexes by position. A fresh item whose score brings it into the list stays there."""
         slots = candidates.slots
         held = {place: int((slots == slot).argmax()) for place, slot in self.pins.items() if slot in slots}
         if self._fresh:
