@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from freshrec.core.queries import Entry
+from freshrec.engine.sampling import WARM_UP
 from freshrec.recall.plugin_calls import plugin_failures
 from freshrec.recall.retriever import channel_names
 from tests.support import T0, click, counters, ids, impression, ingested, item
@@ -32,6 +33,7 @@ def site_with(kind=None, function=None, **settings):
     if kind:
         settings["plugins"] = {name: {"class": f"{__name__}:{kind.__name__}", "options": {"name": name}}}
     events = [item(each, T0, price=n, side="ab"[n % 2]) for n, each in enumerate(NAMES)]
+    events += [click(f"early{n}", NAMES[n % 8], T0) for n in range(WARM_UP)]  # the blend learns from the later ones
     events += [click(f"u{user}", NAMES[n], T0 + n) for n in range(8) for user in range(n, 8)]
     return ingested(events, clock="events", **settings), name
 
@@ -63,14 +65,16 @@ def test_a_channel_is_told_of_the_user_in_queries_and_in_training():
 
 @pytest.mark.parametrize("is_right", [True, False])
 def test_the_blend_learns_a_channels_share(is_right):
-    site, name = site_with(Channel, lambda request, n: {NAMES[int(request.user[1:]) + (0 if is_right else 150)]: 1})
+    guesses = {f"v{n}": {NAMES[n]: 1} for n in range(300)}
+    site, name = site_with(Channel, lambda request, n: guesses.get(request.user, {}))
     site.ingest([click(f"v{n}", NAMES[n if is_right else 0], T0 + n) for n in range(10, 140)])
     if is_right:
         site.ingest([impression("v200", ["i200"], T0 + 200)])
         assert counters(site)["channel", name, "shown"] == 1
     scorer = site.runtime.scorer
     with scorer.recall.open(site.runtime.stored_user("v1").user_state("v1", 10), T0, {}) as request:
-        assert (scorer.shares(request)[-1] > scorer.blend.prior.shares[-1]) == is_right
+        growth = scorer.shares(request)[-1] / scorer.blend.prior.shares[-1]
+    assert growth > 1 if is_right else growth < 1
 
 
 @pytest.mark.parametrize(
