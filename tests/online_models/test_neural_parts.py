@@ -5,7 +5,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.test_embedding import site, trained
 
 from freshrec.core.ports import Conflict
 from freshrec.core.settings.neural import EmbeddingSettings
@@ -22,6 +21,7 @@ from freshrec.training.mining import SampleWindow
 from freshrec.training.samples import Samples
 from freshrec.training.tape import Tape
 from freshrec.training.tower_loss import towers
+from tests.recall.test_embedding import site, trained
 from tests.support import T0, click, impression, ingested
 
 
