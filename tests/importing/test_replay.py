@@ -227,6 +227,18 @@ def test_a_snapshot_hides_what_is_missing_and_shows_what_returns():
     assert visible_after("", status=1) == visible_after("a,1\nb,2,3\n", status=1) == ["a", "b"]
 
 
+def test_a_snapshot_shows_a_returning_item_even_if_its_row_has_an_old_time():
+    def visible_after(*items):
+        Path("items.csv").write_text("item,time\n" + "".join(f"{item},{START}\n" for item in items))
+        replay("items.csv", "--to", "data", "--type", "item", "--snapshot")
+        with EmbeddedRuntime(Settings(), "data") as runtime:
+            return sorted(runtime.visible_items())
+
+    assert visible_after("a", "b") == ["a", "b"]
+    assert visible_after("a") == ["a"]
+    assert visible_after("b", "a") == ["a", "b"]
+
+
 @pytest.fixture
 def clock(monkeypatch):
     """Stands still at 2,000,000,000 but for sleeps."""

@@ -1,1 +1,1 @@
-"""Files and topics in their own shape, and the replay that sends them to a target."""
+"""Imports: reads files and topics, maps their rows to events, and replays them into a target."""

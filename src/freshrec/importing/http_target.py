@@ -24,7 +24,7 @@ class _Page(msgspec.Struct):
 
 
 class HttpTarget(Target):
-    """The server judges the events, since only it knows its feedback types."""
+    """Sends events over HTTP. The server validates them, since only it knows its feedback types."""
 
     # No more than the feedback ids that a server remembers for a user, so that it knows a batch that is sent again.
     batch_events = 2000

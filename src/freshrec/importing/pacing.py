@@ -15,7 +15,7 @@ TICK = 0.02  # A paced replay sends at most one batch in this many seconds.
 
 
 class Pace:
-    """`bounds` are the log's first and last time. A stray date outside them causes no wait.
+    """Throttles a replay and shifts its times. `bounds` are the log's first and last time; outliers cause no wait.
 
     Shifted and flat out, the log ends now. Shifted and paced, each event has the time at which it is sent.
     """
@@ -54,7 +54,7 @@ class Pace:
         )
 
     def shift_items(self, batch: Batch) -> None:
-        """An item's `published` and `expires` move with the log."""
+        """Shifts the `published` and `expires` of items by as much as the log's times."""
         if not self._shift:
             return
         found: list[tuple[Any, str, float]] = []

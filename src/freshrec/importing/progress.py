@@ -27,13 +27,13 @@ from freshrec.importing.sources.mapping import window
 from freshrec.importing.target_protocol import Subject, Target
 
 FORMAT = 1
-_WITNESSES = 10
+_PROBES = 10
 
 
 class Sent(msgspec.Struct, frozen=True):
     """The rows of a file that were sent: those up to `last_line`, inside `window`, as far as `cursor` in time order."""
 
-    recipe: int  # a hash of how the file was read
+    settings_hash: int = msgspec.field(name="recipe")  # of how the file was read
     size: int
     digest: bytes
     window: tuple[float, float]
@@ -56,14 +56,19 @@ class Sent(msgspec.Struct, frozen=True):
 
 
 class Record(msgspec.Struct):
+    """The checkpoint of one replay, as it is stored."""
+
     format: int
     batches: int = 0
     confirmed: list[Sent] = msgspec.field(default_factory=list)  # after `batches` batches
     pending: list[Sent] = msgspec.field(default_factory=list)  # after one more
-    witnesses: list[Subject] = msgspec.field(default_factory=list)  # to ask the target about, to see if it was wiped
+    # Some users and items that were sent. A target that knows none of them was wiped.
+    probes: list[Subject] = msgspec.field(default_factory=list, name="witnesses")
 
 
 class Progress:
+    """Reads the checkpoints of earlier replays, and writes this replay's."""
+
     def __init__(self, target: Target, again: bool = False) -> None:
         self._target = target
         self._name = f"replay-{time.time_ns():020}-{uuid.uuid4().hex[:8]}"
@@ -77,8 +82,8 @@ class Progress:
 
     def _load(self) -> Iterator[Sent]:
         records = {path: _read(path) for path in sorted(self._target.records.glob("replay-*.msgpack"))}
-        witnesses = [record.witnesses for record in records.values() if record.witnesses]
-        is_wiped = witnesses and self._target.has_forgotten(witnesses[0] + witnesses[-1])
+        probes = [record.probes for record in records.values() if record.probes]
+        is_wiped = probes and self._target.has_forgotten(probes[0] + probes[-1])
         for path, record in records.items():
             reached = self._target.reached(path.stem)
             if is_wiped:
@@ -91,11 +96,11 @@ class Progress:
     def choose(self, files: Sequence[File], keep_all: bool = False) -> list[File]:
         """The files that may hold rows not yet sent. Rows name their file by its place in this list."""
         for file in files:
-            recipe = _recipe(file)
-            earlier = [sent for sent in self._earlier if sent.recipe == recipe]
+            settings_hash = _settings_hash(file)
+            earlier = [sent for sent in self._earlier if sent.settings_hash == settings_hash]
             prefixes = _prefixes(file, {sent.size for sent in earlier})
             size = max(prefixes)
-            start = Sent(recipe, size, prefixes[size][0], window(file.source))
+            start = Sent(settings_hash, size, prefixes[size][0], window(file.source))
             matches = [sent for sent in earlier if sent.size in prefixes and prefixes[sent.size][0] == sent.digest]
             whole = max((sent.size for sent in matches if sent.is_complete and sent.window == start.window), default=-1)
             if start in self._starts or (whole == size and not keep_all):
@@ -111,7 +116,7 @@ class Progress:
         return list(self._files)
 
     def salts(self) -> pl.Series:
-        """For each file, a number that stands for its content."""
+        """A 64-bit hash of each file's content."""
         return pl.Series([int.from_bytes(start.digest[:8]) for start in self._starts], dtype=pl.UInt64)
 
     def was_sent(self, frame: pl.DataFrame) -> pl.Expr:
@@ -130,8 +135,8 @@ class Progress:
         if unknown := [index for index, reason in receipt.rejected if reason.startswith("type: unknown")]:
             for file, kind in batch.frame[unknown].select("file", "type").unique().rows():
                 after[file] = msgspec.structs.replace(after[file], refused=after[file].refused | {kind})
-        if not self._record.witnesses:
-            self._record.witnesses = _subjects(batch, receipt)
+        if not self._record.probes:
+            self._record.probes = _subjects(batch, receipt)
         self._sent = after
         self._record = msgspec.structs.replace(
             self._record, batches=self._record.batches + 1, confirmed=list(after.values())
@@ -146,7 +151,7 @@ class Progress:
             self._record.confirmed = [
                 msgspec.structs.replace(sent, cursor=(math.inf, 0)) for sent in self._sent.values()
             ]
-            if not self._record.witnesses:
+            if not self._record.probes:
                 self._record = Record(FORMAT)
                 self._path.unlink(missing_ok=True)
         finally:
@@ -176,8 +181,8 @@ def _read(path: Path) -> Record:
     return record
 
 
-def _recipe(file: File) -> int:
-    """Settings at their defaults are left out, so that a version with more settings finds the same records."""
+def _settings_hash(file: File) -> int:
+    """A hash of the settings that differ from their defaults, so that a new setting leaves it unchanged."""
     settings = msgspec.structs.asdict(file.source)
     defaults = msgspec.structs.asdict(type(file.source)()) | {key: settings[key] for key in ("paths", "since", "until")}
     chosen = {name: value for name, value in settings.items() if value != defaults[name]} | {"map": file.source.mapped}
@@ -200,7 +205,7 @@ def _subjects(batch: Batch, receipt: Receipt) -> list[Subject]:
     rejected = {index for index, _ in receipt.rejected}
     subjects: dict[Subject, None] = {}
     for index, event in enumerate(batch.events):
-        if index not in rejected and isinstance(event, dict) and len(subjects) < _WITNESSES:
+        if index not in rejected and isinstance(event, dict) and len(subjects) < _PROBES:
             kind = "item" if event["type"] in ITEM_TYPES else "user"
             subjects[kind, check_id(event[kind])] = None
     return list(subjects)

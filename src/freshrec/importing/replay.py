@@ -41,6 +41,8 @@ class Reason:
 
 @dataclass
 class Outcome:
+    """The counts and rejections that a replay reports."""
+
     accepted: int = 0
     duplicates: int = 0
     rows_sent_before: int = 0
@@ -81,7 +83,7 @@ def dry_run(log: Log, settings: Settings, options: Options, shown: int, advance:
 
 
 class Replay:
-    """Making one drops from `log` the files that were sent before, so that they are not even read."""
+    """Sends a log to a target. Files that were sent before are removed from `log`, so they are not read."""
 
     def __init__(self, log: Log, target: Target, options: Options | None = None) -> None:
         self._log, self._target, self._options = log, target, options or Options()
@@ -102,7 +104,7 @@ class Replay:
                 self.outcome.add(batch, self._progress.send(batch))
                 advance(batch.frame.height)
         if options.snapshot:
-            self.outcome.failure = snapshot.doubt(self.outcome.accepted)
+            self.outcome.failure = snapshot.failure(self.outcome.accepted)
             self.outcome.hidden = 0 if self.outcome.failure else snapshot.hide_others(self._target)
         return self.outcome
 
@@ -137,11 +139,11 @@ def _with_ids(frames: Iterable[pl.DataFrame], salts: pl.Series) -> Iterator[pl.D
     moment = milliseconds.fill_null(pl.lit(salts).gather("file") ^ pl.col("line").cast(pl.UInt64))
     count = pl.when(pl.col("earlier") > 0).then("-" + pl.col("earlier").cast(pl.String)).otherwise(pl.lit(""))
     member = pl.concat_str(pl.lit(',"id":"'), pl.col("subject") ^ moment, count, pl.lit('"'))
-    open_moment = None  # the rows of the latest moment so far, which may go on in the next frame
+    last_rows = None  # the rows with the latest time so far, which may go on in the next frame
     for frame in frames:
-        rows = pl.concat([part for part in (open_moment, frame.select(alike)) if part is not None])
+        rows = pl.concat([part for part in (last_rows, frame.select(alike)) if part is not None])
         frame = frame.with_columns(earlier=_earlier_alike(rows).tail(frame.height))
-        open_moment = rows.filter(pl.col("time") == frame["order"][-1])
+        last_rows = rows.filter(pl.col("time") == frame["order"][-1])
         yield frame.with_columns(body=pl.when(needs_id).then(pl.col("body") + member).otherwise("body"))
 
 
@@ -171,7 +173,7 @@ class Snapshot:
             if isinstance(event.setdefault("fields", {}), dict):
                 event["fields"].setdefault("hidden", False)
 
-    def doubt(self, accepted: int) -> str | None:
+    def failure(self, accepted: int) -> str | None:
         if self._unreadable:
             return f"--snapshot hid nothing, since an item may be on the unreadable {self._unreadable}"
         if not (self._items and accepted):

@@ -18,7 +18,7 @@ class Target(Protocol):
     batch_events: int = 20_000
 
     def send(self, events: list[object], place: Place, mark: Mark | None) -> Receipt:
-        """The events are durable on return."""
+        """Sends a batch. Its events are durable on return."""
 
     def visible_items(self) -> list[str]: ...
 

@@ -26,7 +26,7 @@ KAFKA_TIMEOUT_MS = 300_000  # under a producer quota, a replay waits
 
 @dataclass
 class _PlacedIntake(Intake):
-    """Its rejections name a file and a line, where a position in the batch would tell nothing."""
+    """An intake whose rejections name a file and a line, not a position in the batch."""
 
     place: Place = str
 

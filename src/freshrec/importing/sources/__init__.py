@@ -1,11 +1,11 @@
-"""Files and topics in their own shape, as events.
+"""Reads files and topics, and maps their rows to events.
 
     with Log([Input(paths, source)]) as log:  # or Log(configured_inputs(settings))
         for batch in log.batches():
             intake = check_events(batch.events, settings.weights)
             places = [batch.place(index) for index, _ in intake.rejected]
 
-Nothing here judges an event: that is `check_events`. What cannot be mapped stands in its place as an `Unreadable`.
+`check_events` validates the events afterwards. A row that cannot be mapped becomes an `Unreadable`.
 """
 
 from freshrec.importing.sources.files import Input, configured_inputs

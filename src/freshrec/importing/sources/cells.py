@@ -1,4 +1,4 @@
-"""What a cell means: an id, a number, a flag, a list or just text. Each is judged alone."""
+"""What a cell means: an id, a number, a flag, a list or just text."""
 
 from contextlib import suppress
 
@@ -111,7 +111,7 @@ def id_faults(key: str, column: Column) -> pl.Series:
     return column.apply(lambda ids: pl.when(ids.str.contains(_ROUNDED_ID)).then(f"{key}: '" + ids + cause))
 
 
-def doubt(key: str, column: Column, json: pl.Series) -> str | None:
+def warning(key: str, column: Column, json: pl.Series) -> str | None:
     """A warning about cells that were taken as text, but may have meant something else."""
     if key in TEXT_KEYS:
         return None

@@ -14,7 +14,7 @@ _encoder = msgspec.json.Encoder(enc_hook=str)
 
 
 class Column(NamedTuple):
-    """`form` says what `values` holds: JSON texts, the cells of a text file, or values with a type of their own."""
+    """A column's values. `form` says whether they are JSON texts, the cells of a text file, or typed values."""
 
     values: pl.Series
     form: Literal["json", "cells", "typed"]

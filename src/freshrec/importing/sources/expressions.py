@@ -1,7 +1,7 @@
 """The value of a `map` or a `where`: a column's name, or a Polars SQL expression.
 
 Text files have no types, and a JSON key may have another in each message. So a column is read in the type
-that the expression needs, found by trying the expression on an empty row. The data has no say in it, and
+that the expression needs, found by trying the expression on an empty row. The data does not affect it, and
 no row's result depends on its neighbours.
 """
 
@@ -30,7 +30,7 @@ _FAILURES = (PolarsError, PanicException)
 
 
 class Expression:
-    """`key` names it in messages. A name in `known` is a column, whatever it looks like."""
+    """A parsed expression. `key` names it in messages. A name in `known` is always a column."""
 
     def __init__(self, key: str, text: str, known: Collection[str] = ()) -> None:
         self.key, self.text = key, text

@@ -26,7 +26,7 @@ _LIKELY_TIMES = (631_152_000, 4_102_444_800)  # the years 1990 to 2100
 
 
 class Batch:
-    """`events` are dicts, or an `Unreadable` for a row that could not be mapped."""
+    """Consecutive rows of a log. `events` are dicts, or an `Unreadable` for a row that could not be mapped."""
 
     def __init__(self, frame: pl.DataFrame, files: Sequence[File]) -> None:
         self.frame, self._files = frame, files
@@ -45,7 +45,7 @@ class Batch:
 
 
 class Log:
-    """All files are read, mapped and sorted before the first batch, so a fault in any stops the whole in time.
+    """Reads, maps and sorts all files before the first batch, so a fault in any stops the import before it sends.
 
     Events of the same moment keep the order of their files and lines. A row with no time follows the row before
     it, and so a catalogue with no times comes first.
@@ -77,20 +77,20 @@ class Log:
         if self._is_read:
             return
         self._is_read = True
-        doubts: dict[str, str] = {}
+        warnings: dict[str, str] = {}
         for number, file in enumerate(self.files):
-            for frame in self._map(file, doubts, advance):
+            for frame in self._map(file, warnings, advance):
                 try:
                     self._sorter.add(frame.with_columns(file=pl.lit(number, pl.Int32)))
                 except OSError as error:
                     raise Unavailable(f"cannot sort in {self._scratch.name}: {error}; set TMPDIR") from None
-        self.notes += doubts.values()
+        self.notes += warnings.values()
         if self._untimed:
             self.notes.append(
                 f"{self._untimed:,} events have no time, so count as happening now; see --map time=COLUMN"
             )
 
-    def _map(self, file: File, doubts: dict[str, str], advance: Callable[[int], object]) -> Iterator[pl.DataFrame]:
+    def _map(self, file: File, warnings: dict[str, str], advance: Callable[[int], object]) -> Iterator[pl.DataFrame]:
         mapping, latest, names = None, -math.inf, set[str]()
         with file.open() as stream:
             for chunk in read_chunks(file, stream):
@@ -107,16 +107,16 @@ class Log:
                     latest = frame["order"][-1]
                     unlikely = frame.filter(~pl.col("time").is_between(*_LIKELY_TIMES)).head(1)
                     for line, time in unlikely.select("line", "time").rows():
-                        doubts.setdefault("time", f"{file.place(line)}: the time is read as {format_time(time)}")
+                        warnings.setdefault("time", f"{file.place(line)}: the time is read as {format_time(time)}")
                     yield frame
         if mapping is None:
             self.notes.append(f"{file.name}: has no rows")
             return
-        for key, doubt in mapping.doubts.items():
-            doubts.setdefault(key, f"{file.name}: {doubt}")
+        for key, warning in mapping.warnings.items():
+            warnings.setdefault(key, f"{file.name}: {warning}")
         for name in mapping.needed:
             if name not in names and name.partition(".")[0] not in names:
-                doubts.setdefault(f"absent {name}", f"{file.name}: no row has {name!r}")
+                warnings.setdefault(f"absent {name}", f"{file.name}: no row has {name!r}")
 
     def _count(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Counts the rows, and swaps each subject for its hash, which is smaller to sort."""

@@ -14,8 +14,8 @@ from freshrec.importing.sources import cells
 from freshrec.importing.sources.columns import decode, encode, first_faults, no_faults
 from freshrec.importing.sources.dialects import DIALECTS, translate
 from freshrec.importing.sources.expressions import Expression
-from freshrec.importing.sources.moments import read_time, read_times
 from freshrec.importing.sources.rows import Chunk, Rows
+from freshrec.importing.sources.times import read_time, read_times
 
 # A mapped row. `body` has the members of its JSON object, except for the time; with a `fault` it has the row as
 # it came. `subject` says who did what to which item, and is null where the row has an id of its own.
@@ -35,7 +35,7 @@ _TIME_FIELDS = ("fields.published", "fields.expires")
 
 
 class Mapping:
-    """`columns` are a table's, and are checked. JSON has none to declare: a key that a document lacks is null."""
+    """Maps rows to events. `columns` are a table's, and are checked; a key that a JSON document lacks is null."""
 
     def __init__(self, source: SourceSettings, columns: Collection[str] | None = None) -> None:
         self.source = source
@@ -44,7 +44,7 @@ class Mapping:
         self.where = Expression("where", source.where, self.columns or ()) if source.where else None
         self.given = {key: Expression(key, text, self.columns or ()) for key, text in self._written().items()}
         self.since, self.until = window(source)
-        self.doubts: dict[str, str] = {}
+        self.warnings: dict[str, str] = {}
         self.needed = [name for each in (self.where, *self.given.values()) if each for name in each.inputs]
         self.maps = self._own_names() | self.given
         if self.columns is not None:
@@ -129,8 +129,8 @@ class Mapping:
                 values[key] = encode([None if each is None else format_time(each) for each in seconds])
             else:
                 values[key] = cells.as_json(key, column, source.decimal_comma)
-                if column.form == "cells" and (doubt := cells.doubt(key, column, values[key])):
-                    self.doubts.setdefault(key, doubt)
+                if column.form == "cells" and (warning := cells.warning(key, column, values[key])):
+                    self.warnings.setdefault(key, warning)
                 if column.form == "cells" and key in cells.ID_KEYS:
                     causes = cells.id_faults(key, column)
             faults = first_faults(faults, causes)

@@ -53,7 +53,7 @@ def check_registry(source: SourceSettings) -> None:
 
 
 class Registry:
-    """Each schema is fetched once, when a record first needs it."""
+    """A Schema Registry client. Each schema is fetched once, when a record first needs it."""
 
     def __init__(self, source: SourceSettings) -> None:
         self._source = source

@@ -1,4 +1,4 @@
-"""When a log begins and ends, a few stray dates aside."""
+"""The first and last time of a log, without outliers."""
 
 import numpy as np
 
@@ -8,6 +8,8 @@ _SAMPLE = 200_000
 
 
 class Span:
+    """Estimates them from an evenly thinned sample of the times."""
+
     def __init__(self) -> None:
         self._sample = np.empty(0)
         self._stride = 1

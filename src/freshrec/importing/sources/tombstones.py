@@ -125,7 +125,7 @@ class Deleter:
 
 
 def _subject(source: SourceSettings) -> str | None:
-    """Whether the source's tombstones delete an "item" or a "user". An expression is judged by the types in it."""
+    """Whether the source's tombstones delete an "item" or a "user". An expression counts by the types that it names."""
     if source.tombstones != "auto":
         return None if source.tombstones == "ignore" else source.tombstones.removeprefix("delete_")
     types = f"'{source.type}'" if source.type else source.mapped.get("type", "")

@@ -28,6 +28,8 @@ def topic_mappers(settings: Settings) -> dict[str, "TopicMapper"]:
 
 
 class TopicMapper:
+    """Decodes and maps the records of one topic."""
+
     def __init__(self, sources: dict[str, SourceSettings]) -> None:
         first_name, first = next(iter(sources.items()))
         for name, source in sources.items():
