@@ -120,7 +120,8 @@ def test_heat_is_a_decayed_sum_whatever_the_order(stream, batch_size, random):
         popularity = Counter()
         for _, name, time in clicks:
             popularity[name] += 2 ** ((time - T0) / half_life)
-        shares = [models.popularity.shares(slot)[scale] for slot in models.catalogue.find(list(popularity))]
+        levels, totals = models.popularity.arrays[:2]
+        shares = np.exp2(levels[models.catalogue.find(list(popularity)), scale] - totals[scale]).tolist()
         assert shares == pytest.approx([each / popularity.total() for each in popularity.values()], rel=1e-5)
         leaders = [popularity[models.catalogue.names[slot]] for slot in models.popularity.arrays.leaders[scale] if slot]
         assert leaders == pytest.approx(sorted(popularity.values(), reverse=True), rel=1e-5)

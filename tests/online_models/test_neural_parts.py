@@ -11,6 +11,7 @@ from freshrec.core.settings.neural import EmbeddingSettings
 from freshrec.online_models.neural.bags import padded
 from freshrec.online_models.neural.content import ngrams
 from freshrec.online_models.neural.table import Table
+from freshrec.online_models.neural.weights import Weights
 from freshrec.recall.catalogue_snapshot import CatalogueSnapshot
 from freshrec.recall.loaded_model import Version
 from freshrec.recall.two_tower.index import Index
@@ -39,6 +40,18 @@ def test_pooling_and_its_gradient_match_the_formula(seed):
     plain = torch.from_numpy(shares) @ vectors[torch.from_numpy(rows)]
     torch.testing.assert_close(ours, plain)
     torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), vectors) for each in (ours, plain)))
+
+
+def test_dense_weights_follow_rmsprop_with_a_plain_mean_of_the_first_squares():
+    settings, expected, squares = EmbeddingSettings(), np.array([1.0, -2.0]), 0
+    weights = Weights(Table(4, 64), {"used": expected.astype(np.float32), "unused": np.ones(2, np.float32)})
+    tape = Tape(weights, settings)
+    for step in range(1, 151):
+        tape.descend(tape.dense["used"].square().sum())
+        squares += max(0.01, 1 / step) * ((2 * expected) ** 2 - squares)
+        expected -= settings.dense_rate * 2 * expected / np.sqrt(squares)
+    np.testing.assert_allclose(weights.dense["used"], expected, rtol=1e-5)
+    assert weights.dense["unused"].tolist() == [1, 1]
 
 
 def test_a_table_keeps_to_its_budget_and_to_its_latest_features():

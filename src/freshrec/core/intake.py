@@ -19,11 +19,15 @@ decode_events = msgspec.json.Decoder(Event).decode_lines  # only for what `encod
 
 
 class Rejected(NamedTuple):
+    """A bad event's place in its batch, and what is wrong with it."""
+
     index: int  # type: ignore[assignment]
     reason: str
 
 
 class Receipt(msgspec.Struct):
+    """What became of a batch of events."""
+
     accepted: int = 0
     duplicates: int = 0
     rejected: list[Rejected] = []
@@ -52,6 +56,8 @@ class Unreadable(NamedTuple):
 
 @dataclass
 class Intake:
+    """A checked batch: its good events and its rejections."""
+
     events: list[Event] = field(default_factory=list)
     rejected: list[Rejected] = field(default_factory=list)
     excerpts: list[str] = field(default_factory=list)  # one for each of `rejected`

@@ -1,1 +1,1 @@
-"""The batch step, and the one scoring path that learning and serving share. No I/O, no clock."""
+"""The batch step, which turns events into changes of the models and of user state. No I/O, no clock."""

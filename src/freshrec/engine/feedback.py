@@ -7,7 +7,7 @@ import numpy as np
 
 from freshrec.core.events import Event
 from freshrec.core.keys import key_of, keys_of
-from freshrec.engine.public import judge
+from freshrec.engine.public import trust_levels
 from freshrec.engine.user_cache import Users
 from freshrec.online_models.changes import FEEDBACK_ROW, PRECEDING, Feedback
 from freshrec.online_models.counts.cohorts import context_cohorts
@@ -19,17 +19,17 @@ from freshrec.recall.request import UserState
 
 
 class FeedbackRun:
-    """Has a row for each item of each event that was no duplicate. Histories change only when `store` is called."""
+    """Consecutive feedback, with a row for each item of each new event. Only `store` changes the users' histories."""
 
     def __init__(
         self, events: list[Event], times: Sequence[float], users: Users, kinds: FeedbackTypes, rules: Rules
     ) -> None:
         self._users, self._limit = users, rules.limit
         self._numbers: dict[str, int] = {}  # of the run's users
-        people = [self._numbers.setdefault(event.user or "", len(self._numbers)) for event in events]
+        user_numbers = [self._numbers.setdefault(event.user or "", len(self._numbers)) for event in events]
         self._names = list(self._numbers)
-        incoming = self._describe(events, times, people, kinds)
-        context = self._cohorts(events, people, incoming)
+        incoming = self._describe(events, times, user_numbers, kinds)
+        context = self._cohorts(events, user_numbers, incoming)
         events, items, incoming = _one_item_each(events, incoming)
         incoming["entry"]["item"] = keys_of(items)
 
@@ -77,8 +77,8 @@ class FeedbackRun:
 
     def history_before(self, user: str, row: int) -> np.ndarray | None:
         """Any user's history just before a row arrived. None if they have no part in the run."""
-        person = self._numbers.get(user)
-        return None if person is None else recording.before(self._histories, person, row, self._limit)
+        number = self._numbers.get(user)
+        return None if number is None else recording.before(self._histories, number, row, self._limit)
 
     def mark(self, row: int, mark: int) -> bool:
         """Notes the list that drew a row. Returns whether it is the first feedback on its item from that list."""
@@ -90,42 +90,44 @@ class FeedbackRun:
         packed = histories.entries.tobytes()
         spans = zip((histories.starts * size).tolist(), (histories.ends * size).tolist(), strict=True)
         self._users.extend(self._names, self._old, [packed[start:end] for start, end in spans])
-        for person in {*histories.reordered.nonzero()[0].tolist(), *self._incoming["person"][list(rejected)].tolist()}:
-            own = slice(histories.starts[person], histories.ends[person])
+        for number in {*histories.reordered.nonzero()[0].tolist(), *self._incoming["person"][list(rejected)].tolist()}:
+            own = slice(histories.starts[number], histories.ends[number])
             entries = (
                 histories.entries[own][~np.isin(histories.rows[own], rejected)] if rejected else histories.entries[own]
             )
-            self._users.rewrite(self._names[person], entries.tobytes())
+            self._users.rewrite(self._names[number], entries.tobytes())
         for new in self._incoming[recording.leaves_early(self._incoming, self._limit)]:
             notes = self._users.edit_notes(self._names[new["person"]])
             notes.late_ids = (notes.late_ids + new["entry"]["id"].tobytes())[-8 * self._limit :]
 
     def _describe(
-        self, events: list[Event], times: Sequence[float], people: list[int], kinds: FeedbackTypes
+        self, events: list[Event], times: Sequence[float], user_numbers: list[int], kinds: FeedbackTypes
     ) -> np.ndarray:
         """A row for each event, as yet without its item."""
         incoming, notes = np.zeros(len(events), INCOMING), self._users.notes
         entries = incoming["entry"]
-        incoming["person"], incoming["model_time"] = people, times
+        incoming["person"], incoming["model_time"] = user_numbers, times
         incoming["user"] = keys_of(self._names)[incoming["person"]]
         entries["time"], entries["kind"] = [event.time for event in events], [kinds.code[each.type] for each in events]
         if any(ids := [event.id for event in events]):
             entries["id"] = np.array([key_of(each) if each else NO_ID for each in ids], np.uint64)
-            for person, user in enumerate(self._names) if notes else ():
+            for number, user in enumerate(self._names) if notes else ():
                 if user in notes and (late_ids := notes[user].late_ids):
-                    own = (incoming["person"] == person).nonzero()[0]
+                    own = (incoming["person"] == number).nonzero()[0]
                     incoming["known"][own] = np.isin(entries["id"][own], np.frombuffer(late_ids, np.uint64))
         if any(event.public_arrival is not None for event in events):
-            incoming["trust"], incoming["doubted_until"] = zip(*judge(events, self._users), strict=True)
+            incoming["trust"], incoming["doubted_until"] = zip(*trust_levels(events, self._users), strict=True)
         return incoming
 
-    def _cohorts(self, events: list[Event], people: list[int], incoming: np.ndarray) -> np.ndarray:
+    def _cohorts(self, events: list[Event], user_numbers: list[int], incoming: np.ndarray) -> np.ndarray:
         """The cohorts of all the events' contexts and users. Each row is told where its own lie."""
         notes = self._users.notes
         if not notes and not any(event.context for event in events):
             return np.zeros(0, np.uint64)
         fields = [notes[user].fields if user in notes else {} for user in self._names]
-        cohorts = [context_cohorts(event.context or {}, fields[n]) for event, n in zip(events, people, strict=True)]
+        cohorts = [
+            context_cohorts(event.context or {}, fields[n]) for event, n in zip(events, user_numbers, strict=True)
+        ]
         incoming["cohorts"] = list(map(len, cohorts))
         incoming["cohorts_end"] = incoming["cohorts"].cumsum()
         return np.array(list(chain.from_iterable(cohorts)), np.uint64)

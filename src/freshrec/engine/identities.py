@@ -31,7 +31,7 @@ INHERITED = 1e12  # taken from the time of a merged id's field, so that a user's
 
 
 class Identities:
-    """`owns` tells by a user's key whether this process writes their state."""
+    """Applies `user`, `merge` and `delete_user` events. `owns` tells by a user's key whether they are local."""
 
     def __init__(
         self, models: SharedModels, users: Users, journal: Journal, traffic: Traffic, owns: Callable[[int], bool]

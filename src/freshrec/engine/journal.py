@@ -1,4 +1,4 @@
-"""The shared changes that the engine has made, until they are taken for a commit."""
+"""Collects the engine's changes to the shared models until a commit appends them to the changelog."""
 
 from collections import Counter
 
@@ -11,6 +11,8 @@ OTHER = "(other)"
 
 
 class Journal:
+    """Applies each change to the models, and keeps it for the next commit."""
+
     def __init__(self, models: SharedModels) -> None:
         self._models = models
         self._changes: list[AnyChange] = []
@@ -29,7 +31,7 @@ class Journal:
             self._untaken[key] += by
 
     def label(self, family: str, name: str) -> str:
-        """Bounds the names that events can bring into the tallies."""
+        """The name under which to count, or `OTHER` once events have brought too many names into the family."""
         counters = self._models.counters
         if not counters["label", family, name]:
             if counters["labels", family] >= MAX_LABELS:

@@ -1,4 +1,4 @@
-"""Judges feedback that came with a feedback key, whose holder can make up users and dates."""
+"""Decides how far to trust feedback that came with a feedback key, whose holder can make up users and dates."""
 
 import math
 
@@ -18,22 +18,22 @@ PROBATION = 30 * MINUTE  # how long a user id is new
 _NO_NOTES = Notes()
 
 
-def judge(events: list[Event], users: Users) -> list[tuple[int, float]]:
+def trust_levels(events: list[Event], users: Users) -> list[tuple[int, float]]:
     """For each feedback event its trust, and the time up to which its user's history may be made up."""
     earliest: dict[str, float] = {}  # the time of each user's first feedback
-    judged = []
+    levels = []
     for event in events:
         user = event.owner
         if user not in earliest:
             history = users.histories[user]
             earliest[user] = np.frombuffer(history, ENTRY, 1)["time"].item() if history else math.inf
         arrival, time = event.public_arrival, event.time or 0.0
-        judged.append((TRUSTED, NEVER) if arrival is None else _judge(users, user, time, arrival, earliest[user]))
+        levels.append((TRUSTED, NEVER) if arrival is None else _trust_level(users, user, time, arrival, earliest[user]))
         earliest[user] = min(earliest[user], time)
-    return judged
+    return levels
 
 
-def _judge(users: Users, user: str, time: float, arrival: float, earliest: float) -> tuple[int, float]:
+def _trust_level(users: Users, user: str, time: float, arrival: float, earliest: float) -> tuple[int, float]:
     is_new = earliest > arrival - PROBATION
     if is_new and time < arrival - SKEW:  # an early date must not make the id look older than it is
         users.edit_notes(user).new_until = arrival + PROBATION

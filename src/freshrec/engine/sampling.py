@@ -4,20 +4,20 @@ import numpy as np
 
 from freshrec.online_models.structures.kernels import chance, kernel
 
-WARM_UP = 1000  # feedback before the blend leaves its prior: until then the counts are too thin to judge a signal by
+WARM_UP = 1000  # feedback before the blend leaves its prior: until then the counts are too thin to weigh a signal by
 
 
 @kernel
 def is_sampled(count: int, budget: int, floor: float, seed: int) -> bool:
-    """The first `budget` events all are; then the share falls as budget / count, down to `floor`."""
+    """The first `budget` events are all sampled. Then the rate falls as budget / count, down to `floor`."""
     return budget > 0 and chance(seed, count) < max(budget / (count + 1), floor)
 
 
 @kernel
 def sample_rows(rows: np.ndarray, first: int, budget: int, floor: float, seed: int, sampled: np.ndarray) -> None:
-    """Of feedback rows, those that found an item new to their user."""
+    """Samples among the positive feedback rows whose item is new to their user."""
     for index in range(len(rows)):
-        is_find = rows[index]["weight"] > 0 and not rows[index]["repeat"]
+        is_new = rows[index]["weight"] > 0 and not rows[index]["repeat"]
         sampled[index] = (
-            is_find and first + index >= WARM_UP and is_sampled(first + index - WARM_UP, budget, floor, seed)
+            is_new and first + index >= WARM_UP and is_sampled(first + index - WARM_UP, budget, floor, seed)
         )

@@ -23,8 +23,9 @@ from freshrec.ranking.scoring import Scorer
 
 
 class Engine:
-    """`owns` tells by a user's key whether this process writes their state.
+    """Applies batches of events to the shared models and to user state.
 
+    `owns` tells by a user's key whether this process writes their state.
     `pause` is called wherever the models are whole and a query could run, every few milliseconds at most.
     """
 
@@ -52,7 +53,7 @@ class Engine:
 
     @property
     def tick(self) -> int:
-        """Rises with every event of a user that any writer takes. It dates activity, whatever times events carry."""
+        """A logical clock that rises with every event of a user. It dates activity, whatever times events carry."""
         counters = self.models.counters
         return self.models.feedback_count + counters["lists",] + counters["events", "user"]
 
@@ -73,7 +74,7 @@ class Engine:
         return gone if any(gone) else None
 
     def step(self, events: list[Event], times: Sequence[float], horizon: float = math.inf) -> int:
-        """Returns how many events were duplicates.
+        """Applies a batch, and returns how many of its events were duplicates.
 
         `times` are when the events enter the shared models. No right time lies beyond `horizon`.
         """
@@ -110,7 +111,7 @@ class Engine:
         return duplicates + self.traffic.take(events[start:], times[start:])
 
     def _take(self, event: Event, time: float) -> int:
-        """Any other event. Returns 1 if it was a duplicate."""
+        """Applies an event that is neither feedback nor an impression. Returns 1 if it was a duplicate."""
         self.traffic.now = max(self.traffic.now, time)
         moment = Moment(time if event.time is None else event.time, NEVER if event.undated else self.traffic.horizon)
         if event.type == "item":

@@ -33,6 +33,8 @@ def without(events: list[Event], times: Sequence[float], dropped: list[bool]) ->
 
 
 class Traffic:
+    """Applies feedback and impressions in order, and has the blend and the ranker learn from them."""
+
     def __init__(
         self,
         settings: Settings,
@@ -56,7 +58,7 @@ class Traffic:
         self.impressions.join.rewind(time)
 
     def take(self, events: list[Event], times: Sequence[float]) -> int:
-        """Returns how many were duplicates."""
+        """Applies the events, and returns how many were duplicates."""
         sizes = [len(event.items) if event.items else 1 for event in events]
         return sum(self._take_run(events[part], times[part]) for part in cut(sizes, RUN_ITEMS))
 
@@ -111,7 +113,7 @@ class Traffic:
         return sampled
 
     def _learn(self, run: FeedbackRun, start: int, stop: int, nows: np.ndarray, sampled: np.ndarray) -> list[int]:
-        """Returns the rows that were rejected."""
+        """Applies a range of rows to the shared models, and returns those that were rejected."""
         if start == stop:
             return []
         impressions, early, failed = self.impressions, set[int](), dict[int, Exception]()

@@ -20,7 +20,7 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 class Users:
-    """`read` is given users whom the cache lacks, and returns those that are stored, with their rows of `TABLES`."""
+    """The cached users. `read` is given missing ones, and returns those that are stored, with their table rows."""
 
     def __init__(self, limits: Limits, read: Callable[[list[str]], tuple[list[str], list[list[bytes | None]]]]) -> None:
         self.limit, self._read = limits.history, read
@@ -33,7 +33,7 @@ class Users:
         self._bytes = 0
 
     def require(self, wanted: Iterable[str]) -> None:
-        """Loads those that the cache lacks."""
+        """Loads the users that the cache lacks."""
         if not (users := list(filterfalse(self.histories.__contains__, dict.fromkeys(wanted)))):
             return
         known, rows = self._read(users)
@@ -71,7 +71,7 @@ class Users:
         return self.notes.setdefault(user, Notes())
 
     def has_had(self, event: Event) -> bool:
-        """Whether the id of an event other than feedback came before. From now on it has."""
+        """Records the id of an event other than feedback, and returns whether it came before."""
         if event.id is None:
             return False
         notes, key = self.edit_notes(event.owner), key_of(event.id)
@@ -104,7 +104,7 @@ class Users:
         return {"recent": recent, "older": older, "notes": notes}
 
     def shrink(self) -> None:
-        """Once all is stored: past the budget, which is reckoned roughly, the users loaded longest ago leave."""
+        """Evicts the users loaded longest ago, if all is stored and the estimated size is past the budget."""
         if self._bytes > self._budget and not self.changed:
             self._bytes = self._measure()
             if self._bytes > self._budget * 3 // 4:

@@ -22,6 +22,8 @@ TICK_BYTES = 6  # big-endian, so that the rows of the least recently active sort
 
 
 class ShownList(msgspec.Struct, array_like=True, gc=False):
+    """An impression, as its user's state keeps it for the label join."""
+
     key: int
     items: bytes  # their keys
     variant: str | None = None
@@ -37,6 +39,8 @@ class Link(NamedTuple):
 
 
 class Notes(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """All of a user's state other than their history."""
+
     lists: list[ShownList] = []  # the latest impressions, in time order
     fields: Fields = {}
     ids: list[int] = []  # of the latest events other than feedback
@@ -61,6 +65,8 @@ class Notes(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class StoredUser(msgspec.Struct, array_like=True, gc=False):
+    """A user's packed history and notes."""
+
     history: bytes = b""
     notes: Notes | None = None
 

@@ -13,7 +13,7 @@ from freshrec.core.settings import Settings
 from freshrec.engine.journal import OTHER, Journal
 from freshrec.engine.users import Notes, ShownList
 
-USER_GROUPS = 50  # variants are tallied by group of users, which gives intervals that respect users
+USER_GROUPS = 50  # variants are counted by group of users, which gives intervals that respect users
 KEPT_LABELS = 16  # of a user's latest variants, besides those of the config
 USERS = "(users)"
 _SEPARATOR = "\0"
@@ -36,6 +36,8 @@ def users_key(weights: Mapping[str, float]) -> str:
 
 
 class Variants:
+    """Counts users, impressions and feedback for each variant of each experiment."""
+
     def __init__(self, settings: Settings, journal: Journal) -> None:
         self._experiments, self._journal = settings.experiments, journal
         self._configured = {

@@ -1,4 +1,4 @@
-"""What a batch changed in the shared models, in the form that is stored and applied by every process."""
+"""The changelog's entries: what a batch changed in the shared models, as every process applies it."""
 
 import msgspec
 import numpy as np
@@ -34,7 +34,7 @@ EXAMPLE = np.dtype(
 
 
 class Change(msgspec.Struct, tag=True, array_like=True, gc=False):
-    pass
+    """An entry of the changelog. Its tag and the order of its fields are stored."""
 
 
 class Feedback(Change):
@@ -48,6 +48,8 @@ class Feedback(Change):
 
 
 class Shown(Change):
+    """An impression: the items of one list that a user was shown."""
+
     user: int
     items: list[str]
     time: float

@@ -7,11 +7,13 @@ from freshrec.core.keys import key_of
 
 
 def kind_code(name: str) -> int:
-    """A hash, so that a code outlives any change to the config's list of types."""
+    """A type's code. It is a hash, so that it outlives any change to the config's list of types."""
     return key_of(name) & 0xFFFF
 
 
 class FeedbackTypes:
+    """The code and weight of each feedback type in the config."""
+
     def __init__(self, weights: dict[str, float]) -> None:
         self.code = {name: kind_code(name) for name in weights}
         self.name = {code: name for name, code in self.code.items()}

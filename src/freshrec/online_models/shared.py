@@ -1,4 +1,4 @@
-"""The models that every process holds, and the one `apply` that serves workers, servers and recovery."""
+"""The models that every process holds. Workers, servers and recovery all update them through `apply`."""
 
 import io
 import math
@@ -63,7 +63,7 @@ class SharedModels:
         # Decay is read as of the latest event, not the wall clock, so a quiet month empties nothing.
         self.latest = -math.inf
         self.attachments: dict[str, Any] = {}  # models that a trainer publishes, by name; stored apart from these
-        self.listeners: list[Callable[[changes.AnyChange], None]] = []  # told of each change once it is applied
+        self.listeners: list[Callable[[changes.AnyChange], None]] = []  # called with each change once it is applied
 
     def add(self, model: M) -> M:
         """Registers a model, before any change is applied or snapshot loaded."""
@@ -178,7 +178,7 @@ class SharedModels:
         return file.getvalue()
 
     def load(self, snapshot: bytes) -> None:
-        """Fills models that are still empty."""
+        """Loads a snapshot into models that are still empty."""
         parts: defaultdict[str, State] = defaultdict(dict)
         for path, array in np.load(io.BytesIO(snapshot), allow_pickle=False).items():
             part, name = path.split(".")

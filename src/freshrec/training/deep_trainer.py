@@ -1,4 +1,4 @@
-"""How a deep ranker spends a round of training."""
+"""Trains a deep ranker on the labelled lists in its replay buffer."""
 
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -27,47 +27,49 @@ COUNTERS = 1 << 18  # items are counted by the low bits of their keys
 
 
 class DeepTrainer(Trainer):
+    """Minimises the log loss of clicks, plus a penalty on the vectors of rare items."""
+
     name = LoadedDeepRanker.name
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._deep = settings.deep
-        self._labelled_lists, self._comparison = ReplayBuffer(self._deep.memory), OnlineComparison(self._deep.window)
-        self._lists: list[LabelledList] = []  # these three are as the round found them
+        self._buffer, self._comparison = ReplayBuffer(self._deep.memory), OnlineComparison(self._deep.window)
+        self._lists: list[LabelledList] = []  # these three are as the training step found them
         self._leads, self._recorded = self._comparison.dump(), 0
-        self._learned = 0  # how many of all examples had come when the last round's held-out lists began
+        self._learned = 0  # how many of all examples had come when the last step's held-out lists began
 
     def follow(self, models: SharedModels) -> None:
-        models.listeners += [self._labelled_lists.record, self._comparison.record]
+        models.listeners += [self._buffer.record, self._comparison.record]
         if served := models.attachments.get(self.name):
             served.trained_here = True
 
     def count(self, clicks: int) -> int:
-        return self._labelled_lists.recorded
+        return self._buffer.recorded
 
     def begin_step(self) -> None:
         self._lists, self._leads, self._recorded = (
-            self._labelled_lists.copy(),
+            self._buffer.copy(),
             self._comparison.dump(),
-            self._labelled_lists.recorded,
+            self._buffer.recorded,
         )
 
     def new_weights(self) -> Weights:
         return new_weights(self._deep, self.settings.seed)
 
     def losses(self, tape: "Tape", data: TrainingData, batches: int) -> Iterator["Tensor"]:
-        """Lists drawn from all that is remembered, and last those that are new, as far as the batches reach."""
-        train_size, held_out = self._split()
-        if not train_size:
+        """The loss of each batch: first of lists drawn from the whole buffer, then of the new ones."""
+        training, held_out = self._split()
+        if not training:
             return
-        sizes, room = np.array([size_of(each) for each in train_size]), batches * self._deep.batch
+        sizes, room = np.array([size_of(each) for each in training]), batches * self._deep.batch
         learned = self._recorded - sum(map(size_of, held_out))
         unseen, self._learned = min(learned - self._learned, room), learned
         new = np.flatnonzero(sizes[::-1].cumsum()[::-1] - sizes < unseen)
-        drawn = data.random.integers(len(train_size), size=int((room - unseen) / sizes.mean()))
-        order, counts = np.append(drawn, new), item_counts(train_size)
+        drawn = data.random.integers(len(training), size=int((room - unseen) / sizes.mean()))
+        order, counts = np.append(drawn, new), item_counts(training)
         for batch in np.array_split(order, min(batches, len(order))) if len(order) else ():
-            inputs = inputs_of([train_size[place] for place in batch])
+            inputs = inputs_of([training[place] for place in batch])
             loss, vectors = self._loss(tape, inputs)
             yield loss + self._deep.rarity_penalty * rarity(vectors, inputs, counts)
 
@@ -79,7 +81,7 @@ class DeepTrainer(Trainer):
         return {"network": np.array(network_of(self.settings)), "leads": self._leads}
 
     def _split(self) -> tuple[list[LabelledList], list[LabelledList]]:
-        """The lists that teach, and the latest few, which judge."""
+        """The training lists, and the latest few, which are held out for validation."""
         lists, stop, held = self._lists, len(self._lists), 0
         while held < HELD_OUT and stop > 0.9 * len(lists) + 1:
             stop -= 1
@@ -92,9 +94,8 @@ class DeepTrainer(Trainer):
 
         vectors = embedded(inputs, tape.embed, torch.from_numpy)
         labels = torch.from_numpy(inputs.examples["label"].astype(np.float32))
-        return binary_cross_entropy_with_logits(
-            logits(tape.dense, self._deep, vectors), labels, reduction="sum"
-        ), vectors
+        predicted = logits(tape.dense, self._deep, vectors)
+        return binary_cross_entropy_with_logits(predicted, labels, reduction="sum"), vectors
 
 
 def item_counts(lists: list[LabelledList]) -> np.ndarray:

@@ -8,7 +8,7 @@ from freshrec.online_models.linear.labelled_lists import erased, size_of, with_c
 
 
 class ReplayBuffer:
-    """The latest lists, up to `capacity` examples."""
+    """The latest labelled lists, up to `capacity` examples."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity, self._size = capacity, 0
@@ -30,5 +30,5 @@ class ReplayBuffer:
                     self._lists[labelled.key] = erased(labelled)
 
     def copy(self) -> list[LabelledList]:
-        """Oldest first. It needs the same lock as `record`."""
+        """The lists, oldest first. It needs the same lock as `record`."""
         return [labelled for labelled in self._lists.values() if labelled.features]

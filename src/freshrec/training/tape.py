@@ -15,34 +15,34 @@ _DENSE_MEMORY = 0.99
 
 
 class Tape:
-    """Its tensors share their memory with the weights."""
+    """Records a forward pass for autograd. Its tensors share their memory with the weights."""
 
     def __init__(self, weights: Weights, settings: TrainingSettings) -> None:
         if torch.get_num_threads() != settings.threads:
             torch.set_num_threads(settings.threads)
         self.weights, self._settings = weights, settings
-        self.dense = {name: torch.from_numpy(array).requires_grad_() for name, array in weights.dense.items()}
+        self.dense = {name: torch.nn.Parameter(torch.from_numpy(array)) for name, array in weights.dense.items()}
         self._squares = {name: np.zeros_like(array) for name, array in weights.dense.items()}
         self._steps = 0
         self._embedded: list[tuple[Bags, Tensor, float]] = []
 
     def embed(self, bags: Bags, pace: float = 1.0) -> Tensor:
-        """`pace` scales the learning rate of these features."""
+        """The weighted sum of each bag's vectors. `pace` scales the learning rate of these features."""
         sums = torch.from_numpy(self.weights.table.embed(bags)).requires_grad_()
         self._embedded.append((bags, sums, pace))
         return sums
 
     def pool(self, vectors: Tensor, rows: np.ndarray, shares: np.ndarray) -> Tensor:
-        """See `pooling.pool`."""
+        """Weighted sums of rows of `vectors`, as in `pooling.pool`."""
         return _Pool.apply(vectors, rows, shares)
 
     def read(self, loss: Tensor) -> float:
-        """Ends a pass without learning from it."""
+        """Ends a pass without learning from it, and returns its loss."""
         self._embedded.clear()
         return loss.item()
 
     def descend(self, loss: Tensor) -> None:
-        """`loss` is a sum over examples. Dense weights move by RMSProp, written out since torch's is slow to import."""
+        """Takes a step against a loss that is a sum over examples: Adagrad for the table, RMSProp for dense weights."""
         settings = self._settings
         loss.backward()
         for bags, sums, pace in self._embedded:
@@ -58,6 +58,8 @@ class Tape:
 
 
 class _Pool(torch.autograd.Function):
+    """`embedding_bag` with a faster gradient; `benchmarks/optimisers.py` compares the two."""
+
     @staticmethod
     def forward(context: Any, vectors: Tensor, rows: np.ndarray, shares: np.ndarray) -> Tensor:
         context.lists, context.shape = (rows, shares), vectors.shape

@@ -1,4 +1,4 @@
-"""How the tree and its scorer spend a round of training: the items are arranged anew, then the scorer learns."""
+"""Trains Tree-based Deep Match (Zhu et al. 2018). Each training step rebuilds the tree, then fits its scorer."""
 
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -26,6 +26,8 @@ FROM_CATALOGUE = 0.1  # the share of negatives drawn evenly from all items
 
 
 class TreeTrainer(Trainer):
+    """Fits the scorer to clicks, by a sampled softmax at each level of the tree."""
+
     name = LoadedTree.name
 
     def __init__(self, settings: Settings) -> None:
@@ -62,7 +64,7 @@ class TreeTrainer(Trainer):
         return self._arrange(weights, data)
 
     def _arrange(self, weights: Weights, data: TrainingData) -> State:
-        """Items that share histories have learned near vectors, and so get near leaves."""
+        """Rebuilds the tree, so that items with similar vectors get nearby leaves."""
         catalogue = data.catalogue
         keys = catalogue.keys[1:]
         vectors = item_vectors(weights, False, keys, data.contents[1:])
@@ -79,7 +81,7 @@ class TreeTrainer(Trainer):
     def _with_negatives(self, positives: np.ndarray, clicked: np.ndarray, data: TrainingData) -> np.ndarray:
         """Slots by [example, item], the positive first.
 
-        Negatives are other clicks of the same stretch, so the scorer learns only what to add to log popularity.
+        Negatives are other clicks of the same time window, so the scorer learns only what to add to log popularity.
         """
         negatives = data.random.choice(clicked, (len(positives), self.settings.tree.negatives))
         anywhere = data.random.random(negatives.shape) < FROM_CATALOGUE
@@ -88,7 +90,7 @@ class TreeTrainer(Trainer):
 
 
 def _clicks(samples: np.ndarray, data: TrainingData) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of positive feedback on items in stock, and their slots."""
+    """The rows of positive feedback on items in the catalogue, and their slots."""
     slots = data.catalogue.find(samples["item"])
     rows = np.flatnonzero((samples["kind"] == LIKED) & (slots != NOBODY))
     return rows, slots[rows]

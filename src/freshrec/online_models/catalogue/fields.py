@@ -68,18 +68,18 @@ def values_of(value: object) -> list:
 
 
 def _distinct(values: list) -> list:
-    """True is not 1."""
+    """The distinct values, where True differs from 1."""
     return list({(type(value) is bool, value): value for value in values}.values())
 
 
-class _Reading(NamedTuple):
+class _Parsed(NamedTuple):
     measure: tuple[int, float] | None  # a NUMBER or a TIME
     text_code: float | None
     tag: str | None
     is_misspelled_number: bool  # such as "4.50", which a filter on 4.5 must find though its tag differs
 
 
-def _read(name: str, value: str | float) -> _Reading:
+def _parse(name: str, value: str | float) -> _Parsed:
     number, text = as_number(value), as_text(value)
     measure = None if number is None else (NUMBER, number)
     if is_time := name in ("published", "expires") or bool(_DATE.match(text)):
@@ -88,10 +88,10 @@ def _read(name: str, value: str | float) -> _Reading:
     is_text = isinstance(value, str | bool) or is_label(name)
     is_tag = is_text and name not in RESERVED and not is_time and len(text) <= MAX_TAG_CHARACTERS
     is_misspelled = number is not None and as_text(number) != text
-    return _Reading(measure, text_code(text) if is_text else None, text if is_tag else None, is_misspelled)
+    return _Parsed(measure, text_code(text) if is_text else None, text if is_tag else None, is_misspelled)
 
 
-_remembered_reading = lru_cache(1 << 14, typed=True)(_read)
+_parse_cached = lru_cache(1 << 14, typed=True)(_parse)
 
 
 class ItemFields(Model):
@@ -161,7 +161,7 @@ class ItemFields(Model):
         code = field_code(name)
         for place, value in enumerate(values):
             is_short = not isinstance(value, str) or len(value) <= MAX_TAG_CHARACTERS
-            measure, hashed, text, is_misspelled = (_remembered_reading if is_short else _read)(name, value)
+            measure, hashed, text, is_misspelled = (_parse_cached if is_short else _parse)(name, value)
             if measure:
                 cells.append((code, *measure))
             tag = self._number((name, text)) if text and place < MAX_TAGS_A_FIELD else TEXT

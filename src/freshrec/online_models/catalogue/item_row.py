@@ -2,7 +2,7 @@
 
 import numpy as np
 
-DESCRIBED = 1  # these are an item's flags: it had an item event
+DESCRIBED = 1  # the item had an item event
 HIDDEN = 2
 DELETED = 4
 DATED = 8  # it has `published`

@@ -1,4 +1,4 @@
-"""Which items exist, whether each may be shown, and their exact lifetime counts."""
+"""The catalogue: which items exist, whether each may be shown, and their exact lifetime counts."""
 
 import math
 from typing import Any
@@ -21,6 +21,8 @@ from freshrec.online_models.trust import TRUSTED
 
 
 class Catalogue:
+    """Gives each item a slot, by which every other model indexes it, and evicts items at the budget."""
+
     def __init__(self, budget: int, kinds: list[str]) -> None:
         self.slots = Slots(budget)
         self.names = [""]
@@ -67,7 +69,7 @@ class Catalogue:
         return first + done
 
     def admit_one(self, name: str, time: float, is_dated: bool) -> int:
-        """For an item event. Only if it `is_dated` can it make an item older."""
+        """Admits the item of an item event. Only an event that `is_dated` can make the item older."""
         slot = admit(self.slots.arrays, np.uint64(key_of(name)))
         if slot == len(self.names):
             self._add_rows([name], time, public=False)
@@ -76,7 +78,7 @@ class Catalogue:
         return slot
 
     def describe(self, slot: int, update: Fields) -> None:
-        """Takes the reserved fields of an item event."""
+        """Applies the reserved fields of an item event."""
         item = self.items[slot]
         flags = item["flags"] & ~DELETED | DESCRIBED
         if "hidden" in update:

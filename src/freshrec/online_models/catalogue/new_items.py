@@ -1,4 +1,4 @@
-"""The latest new items, each with the popularity that its fields promise."""
+"""The latest new items, each with a prior for its click rate that comes from items with the same tags."""
 
 from collections import deque
 
@@ -13,8 +13,8 @@ from freshrec.online_models.structures.slots import NOBODY, State
 
 KEPT = 1024
 BULK_ITEMS, BULK_SECONDS = 20, 10.0  # so many undated items so close together are an import, not news
-PEER_TAGS, PEERS = 8, 32  # an item's tags whose record counts, and the latest items of each
-PRIOR_PICKS = 5.0
+PEER_TAGS, PEERS = 8, 32  # an item's peers are the latest items of each of its first tags
+PRIOR_CLICKS = 5.0
 
 NEW_ITEM = np.dtype([("slot", "i4"), ("promise", "f4")])
 
@@ -34,7 +34,7 @@ class NewItems(Model):
         return self.arrivals > 0
 
     def add(self, slot: int, time: float, catalogue: Catalogue, fields: ItemFields) -> None:
-        """For an item that has just been described for the first time, or given a date."""
+        """Adds an item that has just been described for the first time or given a date, if it is new."""
         item = catalogue.items[slot]
         if not item["flags"] & DATED:
             self._undated.append(time)
@@ -44,7 +44,7 @@ class NewItems(Model):
         if time - item["published"] < self._max_age:
             tags = sorted(fields.tags_of(slot), key=fields.tags.__getitem__)[:PEER_TAGS]
             peers = np.frombuffer(b"".join([fields.postings[tag][-PEERS:] for tag in tags]), np.int32)
-            promise = _promise(slot, peers, catalogue.items, catalogue.counts, len(catalogue))
+            promise = _relative_click_rate(slot, peers, catalogue.items, catalogue.counts, len(catalogue))
             _enter(self.ring, self.arrivals, slot, promise)
             self.arrivals += 1
 
@@ -76,16 +76,16 @@ def _drop_undated(ring: np.ndarray, turn: int, items: np.ndarray, since: float) 
 
 
 @kernel
-def _promise(slot: int, peers: np.ndarray, items: np.ndarray, counts: np.ndarray, size: int) -> float:
-    """How the latest items with its tags have done, against the latest items of any kind: 1 is average."""
+def _relative_click_rate(slot: int, peers: np.ndarray, items: np.ndarray, counts: np.ndarray, size: int) -> float:
+    """The smoothed click rate of the item's peers, divided by that of the latest items of any kind."""
     first = max(size - PEER_TAGS * PEERS, 1)
-    picks = tries = 0
+    clicks = impressions = 0
     for other in range(first, size):
-        picks, tries = picks + items[other]["picked"], tries + items[other]["shown"]
-    rate = picks / tries if tries else counts[first:size].sum() / (size - first)
-    found = expected = PRIOR_PICKS
+        clicks, impressions = clicks + items[other]["picked"], impressions + items[other]["shown"]
+    rate = clicks / impressions if impressions else counts[first:size].sum() / (size - first)
+    found = expected = PRIOR_CLICKS
     for peer in peers:
         if peer != slot:
-            found += items[peer]["picked"] if tries else counts[peer].sum()
-            expected += rate * items[peer]["shown"] if tries else rate
+            found += items[peer]["picked"] if impressions else counts[peer].sum()
+            expected += rate * items[peer]["shown"] if impressions else rate
     return found / expected

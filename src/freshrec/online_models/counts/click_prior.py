@@ -1,6 +1,12 @@
-"""An item's chance of the next click if nothing is known of the user. The towers learn only what to add to its log.
+"""The click prior: an item's probability of the next click if nothing is known of the user.
 
-Each half-life's count backs off to the next longer one, so a busy site follows minutes and a quiet one weeks.
+From the longest half-life to the shortest, with decayed counts from `popularity`:
+
+    p(item) = (count(item) + BACK_OFF * p_longer(item)) / (total count + BACK_OFF)
+
+The first `p_longer` is uniform, and a share `EVEN` of the result is uniform too. This is hierarchical Dirichlet
+smoothing (MacKay and Peto 1995), so a busy site follows minutes and a quiet one weeks. The neural recall models learn
+only what to add to its log.
 """
 
 import numpy as np
@@ -15,7 +21,7 @@ SCALES = len(HALF_LIVES)
 
 @kernel
 def weigh_scales(popularity: PopularityArrays, latest: float, items: int, scales: np.ndarray) -> None:
-    """Fills `scales` with the log2 of what one unit of heat adds at each half-life, then what every item gets."""
+    """Fills `scales` with the log2 of what one unit of popularity adds at each half-life, then what every item gets."""
     left = 1 - EVEN
     for scale in range(SCALES):
         now = latest / HALF_LIVES[scale] if popularity.totals[scale] > COLD else 0.0

@@ -1,4 +1,9 @@
-"""What each cohort of visitors picks: first-timers, those who just came back, those on a phone, and so on."""
+"""Popularity within cohorts: users in the same session phase, or with the same value of a context or user field.
+
+    count[cohort, item] = sum of weight * 2 ** ((time - now) / half_life) over the cohort's feedback on the item
+
+It is kept at two half-lives, five minutes and two days.
+"""
 
 from functools import lru_cache
 from itertools import islice
@@ -20,7 +25,7 @@ from freshrec.online_models.structures.slots import NOBODY, SlotArrays, Slots, S
 BUDGET = 4096
 MAX_CONTEXT_COHORTS = 8
 
-# Coarse steps of the time since a user's last feedback: a click's time is later than its request's.
+# A session phase is the time since a user's last feedback, in coarse steps because a click comes after its request.
 FIRST_VISIT, BROWSING = 0, 1
 _PAUSES = (30 * MINUTE, 6 * HOUR, 2 * DAY)
 PHASES = len(_PAUSES) + 2
@@ -46,7 +51,7 @@ def context_cohorts(context: Fields, user_fields: Fields) -> list[int]:
     if not context and not user_fields:
         return []
     packed = msgspec.msgpack.encode((context, user_fields))
-    return list(_remembered_cohorts(packed) if len(packed) < 500 else _cohorts(context, user_fields))
+    return list(_cached_cohorts(packed) if len(packed) < 500 else _cohorts(context, user_fields))
 
 
 def _cohorts(context: Fields, user_fields: Fields) -> list[int]:
@@ -61,7 +66,7 @@ def _cohorts(context: Fields, user_fields: Fields) -> list[int]:
 
 
 @lru_cache(BUDGET)
-def _remembered_cohorts(packed: bytes) -> list[int]:
+def _cached_cohorts(packed: bytes) -> list[int]:
     return _cohorts(*msgspec.msgpack.decode(packed))
 
 

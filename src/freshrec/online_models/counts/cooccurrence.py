@@ -1,7 +1,15 @@
-"""Incremental ItemCF counts: which items come together in a history, and which follow which.
+"""Item co-occurrence, counted incrementally for ItemCF (Sarwar et al. 2001).
 
-IUF is the inverse user frequency of Breese, Heckerman and Kadie (1998). The directed counts are the sequential rules
-of Ludewig and Jannach (2018), with decay.
+Feedback on item j, of weight w_j, pairs with each item i that the user liked d steps before it, of weight w_i:
+
+    together[i, j] += min(w_i, w_j) / sqrt(d), and likewise together[j, i]
+    follows[i, j]  += w_j / d
+    mass[j]        += w_j
+
+All counts decay, `follows` at both a fast and a slow half-life. Items of one basket are one step apart, and each
+follows the other by half. The cosine similarity is together[i, j] / sqrt(mass[i] * mass[j]). With IUF, the inverse
+user frequency of Breese, Heckerman and Kadie (1998), what is added to `together` and `mass` is divided by
+log2(2 + the length of the user's history). `follows` is the sequential rules of Ludewig and Jannach (2018).
 """
 
 import math
@@ -27,7 +35,7 @@ from freshrec.online_models.structures.slots import NOBODY
 
 class PairRules(NamedTuple):
     decay: Decay
-    damp: bool  # by IUF
+    damp: bool  # whether IUF applies
     by_time: bool  # a pair is as old as its earlier event; format 1 dated it by the later arrival
 
 

@@ -1,7 +1,9 @@
-"""Decayed feedback counts at several half-lives, with the leaders of each kept in order.
+"""Decayed popularity: each item's feedback count at several half-lives, and the top items at each.
 
-A level is log2 of the count as if dated at the epoch. It never overflows, ranks items without a clock,
-and takes events in any order.
+    count(item, now) = sum of weight * 2 ** ((time - now) / half_life) over the item's positive feedback
+
+This is forward decay (Cormode, Shkapenyuk, Srivastava and Xu, "Forward Decay", 2009). What is stored is the level,
+log2(count(item, 0)). A level never overflows, ranks items without a clock, and takes events in any order.
 """
 
 import math
@@ -37,11 +39,6 @@ class Popularity(Model):
 
     def learn(self, batch: FeedbackBatch) -> None:
         _learn(self.arrays, batch.discounted)
-
-    def shares(self, slot: int) -> np.ndarray:
-        """An item's share of all heat, at each half-life."""
-        levels = self.arrays.levels[slot]
-        return np.where(levels > COLD, np.exp2(levels - self.arrays.totals), 0)
 
     def rewind(self, time: float, latest: float) -> None:
         """Moves the items that had feedback well after `time` back by as much as `latest` lies ahead of it."""

@@ -1,4 +1,10 @@
-"""Incremental UserCF counts: each item's latest visitors, and each recent visitor's latest items."""
+"""Each item's recent users and each recent user's latest items, for UserCF (Resnick et al., "GroupLens", 1994).
+
+With I(u) the latest items that user u liked, the `usercf` channel finds neighbours through the first index, and
+compares them through the second:
+
+    cosine(u, v) = |I(u) & I(v)| / sqrt(|I(u)| * |I(v)|)
+"""
 
 from typing import NamedTuple
 
@@ -22,7 +28,7 @@ from freshrec.online_models.structures.slots import (
 )
 
 VISIT = np.dtype([("item", "i4"), ("time", "u4")])
-VISITOR = np.dtype([("visits", "i8"), ("last", "f8")])
+RECENT_USER = np.dtype([("visits", "i8"), ("last", "f8")])
 _LAST_SECOND = 2**32 - 1
 _LONG_AGO = -1e300
 _AHEAD = 4
@@ -31,10 +37,10 @@ _ARRIVAL = np.dtype([("user", "u8"), ("item", "i4"), ("time", "f8")])
 
 class RecentUserArrays(NamedTuple):
     slots: SlotArrays
-    people: np.ndarray
-    visits: np.ndarray  # [visitor, ring of latest visits]
-    by_item: ArenaArrays  # for each item, a ring of visitors
-    limit: int  # visitors in an item's ring
+    people: np.ndarray  # a `RECENT_USER` for each slot
+    visits: np.ndarray  # [user, ring of latest visits]
+    by_item: ArenaArrays  # for each item, a ring of its recent users
+    limit: int  # users in an item's ring
 
 
 class RecentUsers(Model):
@@ -48,12 +54,12 @@ class RecentUsers(Model):
         self.by_item = Arena(np.dtype("i4"), [("visits", "i8")])
         self.by_item.keep(np.arange(1), capacity)
         self._limit = settings.visitors_per_item
-        self._people = np.zeros(self.slots.capacity, VISITOR)
+        self._users = np.zeros(self.slots.capacity, RECENT_USER)
         self._visits = np.zeros((self.slots.capacity, settings.history), VISIT)
 
     @property
     def arrays(self) -> RecentUserArrays:
-        return RecentUserArrays(self.slots.arrays, self._people, self._visits, self.by_item.arrays, self._limit)
+        return RecentUserArrays(self.slots.arrays, self._users, self._visits, self.by_item.arrays, self._limit)
 
     def apply(self, change: AnyChange) -> None:
         match change:
@@ -73,15 +79,15 @@ class RecentUsers(Model):
         The user gives up their slot. Items that they visited too long ago to be listed still name it, but it is empty,
         and too old to be anyone's neighbour.
         """
-        visitor = self.slots.find(np.array([user], np.uint64))[0]
-        visits = np.roll(self._visits[visitor], -self._people["visits"][visitor])
+        user_slot = self.slots.find(np.array([user], np.uint64))[0]
+        visits = np.roll(self._visits[user_slot], -self._users["visits"][user_slot])
         visits = visits[visits["item"] != NOBODY]
-        if visitor != NOBODY:
-            self._people[visitor], self._visits[visitor] = (1, _LONG_AGO), 0
-            self.slots.arrays.key[visitor] = visitor  # no hash is this small, and unlike zeros these do not collide
-            self.slots.arrays.active[visitor] = 0
+        if user_slot != NOBODY:
+            self._users[user_slot], self._visits[user_slot] = (1, _LONG_AGO), 0
+            self.slots.arrays.key[user_slot] = user_slot  # no hash is this small, and unlike zeros these do not collide
+            self.slots.arrays.active[user_slot] = 0
             for ring in map(self.by_item.row, visits["item"].tolist()):
-                ring[ring == visitor] = NOBODY
+                ring[ring == user_slot] = NOBODY
         before = moment.overrides(visits["time"])
         self._add(user, visits[~before])
         return visits[before]
@@ -90,7 +96,7 @@ class RecentUsers(Model):
         self.by_item.keep(stay, capacity)
 
     def rewind(self, time: float, latest: float) -> None:
-        for times in (self._people["last"], self._visits["time"]):
+        for times in (self._users["last"], self._visits["time"]):
             times[times > time] = max(time, 0)
 
     def renumber(self, new_slot: np.ndarray) -> None:
@@ -98,14 +104,14 @@ class RecentUsers(Model):
         visits["item"] = new_slot[visits["item"]]
 
     def dump(self, size: int) -> State:
-        people = self._people[: len(self.slots)]
+        people = self._users[: len(self.slots)]
         visits = self._visits[: len(self.slots)][self._filled(people)]
         return self.slots.dump() | self.by_item.dump(size) | {"people": people, "visits": visits}
 
     def load(self, state: State, capacity: int) -> None:
         self.slots.load(state)
         self.by_item.load(state, capacity)
-        self._people = resized(state["people"], self.slots.capacity)
+        self._users = resized(state["people"], self.slots.capacity)
         self._visits = np.zeros((self.slots.capacity, self._visits.shape[1]), VISIT)
         self._visits[: len(self.slots)][self._filled(state["people"])] = state["visits"]
 
@@ -127,7 +133,7 @@ class RecentUsers(Model):
     def _make_room(self) -> None:
         size = len(self.slots)
         stay = self.slots.make_room()
-        self._people = resized(self._people[stay], self.slots.capacity)
+        self._users = resized(self._users[stay], self.slots.capacity)
         self._visits = resized(self._visits.view(np.uint64)[stay], self.slots.capacity).view(VISIT)
         if len(stay) < size:
             cells = self.by_item.arrays.cells[: self.by_item.arrays.used[0]]
@@ -147,36 +153,36 @@ def _list_arrivals(feedback: Resolved, arrivals: np.ndarray) -> int:
 
 
 @kernel
-def _arrive(visitors: RecentUserArrays, arrivals: np.ndarray) -> tuple[int, int]:
+def _arrive(recent: RecentUserArrays, arrivals: np.ndarray) -> tuple[int, int]:
     """Returns how many it took, and the cells that the next one needs, or 0 for a slot."""
-    rings = visitors.by_item
+    rings = recent.by_item
     for index in range(len(arrivals)):
         if index + 2 * _AHEAD < len(arrivals):
-            prefetch_key(visitors.slots, arrivals[index + 2 * _AHEAD]["user"])
-            coming = find(visitors.slots, arrivals[index + _AHEAD]["user"])
-            prefetch(visitors.people, coming)
-            prefetch(visitors.visits, coming)
+            prefetch_key(recent.slots, arrivals[index + 2 * _AHEAD]["user"])
+            coming = find(recent.slots, arrivals[index + _AHEAD]["user"])
+            prefetch(recent.people, coming)
+            prefetch(recent.visits, coming)
         arrival = arrivals[index]
         head = rings.heads[arrival["item"]]
-        larger = min(max(2, 2 * head["size"]), visitors.limit) if head["visits"] == head["size"] else 0
+        larger = min(max(2, 2 * head["size"]), recent.limit) if head["visits"] == head["size"] else 0
         if larger > head["size"] and rings.used[0] + larger > len(rings.cells):
             return index, larger
-        visitor = admit(visitors.slots, arrival["user"])
-        if visitor == NOBODY:
+        user_slot = admit(recent.slots, arrival["user"])
+        if user_slot == NOBODY:
             return index, 0
-        person, visits = visitors.people[visitor], visitors.visits[visitor]
-        if _holds(visits[: person["visits"]], arrival["item"]):
+        user, visits = recent.people[user_slot], recent.visits[user_slot]
+        if _holds(visits[: user["visits"]], arrival["item"]):
             continue
-        visit = visits[person["visits"] % len(visits)]
+        visit = visits[user["visits"] % len(visits)]
         visit["item"], visit["time"] = arrival["item"], min(max(arrival["time"], 0), _LAST_SECOND)
-        person["visits"] += 1
-        person["last"] = max(person["last"], visit["time"])
+        user["visits"] += 1
+        user["last"] = max(user["last"], visit["time"])
         if larger > head["size"]:
             for place in range(head["size"]):
                 rings.cells[rings.used[0] + place] = rings.cells[head["start"] + place]
             head["start"], head["size"] = rings.used[0], larger
             rings.used[0] += larger
-        rings.cells[head["start"] + head["visits"] % head["size"]] = visitor
+        rings.cells[head["start"] + head["visits"] % head["size"]] = user_slot
         head["visits"] += 1
     return len(arrivals), 0
 

@@ -1,5 +1,11 @@
 """FTRL-Proximal logistic regression: Algorithm 1 of McMahan et al., "Ad Click Prediction: a View from the Trenches".
 
+For each weight w with gradient g:
+
+    z += g - w * (sqrt(n + g * g) - sqrt(n)) / alpha
+    n += g * g
+    w = -sign(z) * max(|z| - l1, 0) / ((beta + sqrt(n)) / alpha + l2)
+
 >>> model = FTRL(FTRLSettings(alpha=1, bits=8))
 >>> examples = Examples.of([{1: 1.0}, {2: 1.0}])
 >>> for _ in range(20):
@@ -23,6 +29,8 @@ _STEP = np.dtype([("index", "u4"), ("z", "f8"), ("n", "f8")])
 
 
 class Examples(NamedTuple):
+    """Hashed sparse features of several examples, in one array."""
+
     features: np.ndarray
     ends: np.ndarray  # example i has the features from ends[i] to ends[i + 1]
     offsets: np.ndarray  # log-odds that are added before any weight: a prior

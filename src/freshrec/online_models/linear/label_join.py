@@ -3,6 +3,10 @@
 An impression's examples are made when it arrives, wait a little for their labels, and are then learned from. They stay
 while there is room, so that a later click can correct its negative. Each list is also a row of the store, written in
 the commit of the events that changed it, so the join goes on after a restart and moves with its user's shard.
+
+The wait is the online joiner of He et al., "Practical Lessons from Predicting Clicks on Ads at Facebook" (2014). With
+p the predicted click rate, the log loss has the slope p - label in the logit. So an example that was learned as a
+negative is corrected by one more step with the slope (p - 1) - p = -1.
 """
 
 import math
@@ -41,12 +45,14 @@ class Row(msgspec.Struct, array_like=True, tag=True, gc=False):
 
 
 class EarlyClick(Row):
-    """What was known of an item just before a click that came ahead of its list."""
+    """An item's features just before a click that arrived ahead of its impression."""
 
     features: bytes
 
 
 class ListExamples(Row):
+    """The examples of one impression, with their labels so far."""
+
     features: bytes
     ends: bytes
     offsets: bytes
@@ -75,6 +81,8 @@ def user_of(name: str) -> int:
 
 
 class LabelJoin:
+    """Holds examples until their labels are due, then trains the model on them."""
+
     def __init__(self, model: FTRL, wait: float) -> None:
         self._model, self._wait = model, wait
         self.predictions: list[float] = []  # test-then-learn outcomes, for the owner to take
@@ -83,7 +91,7 @@ class LabelJoin:
         self.load([])
 
     def load(self, rows: Iterable[AnyRow]) -> None:
-        """Replaces all that it holds with stored rows."""
+        """Replaces the join's contents with stored rows."""
         self._waiting: OrderedDict[str, ListExamples] = OrderedDict()  # these three are by name, oldest first
         self._learned: OrderedDict[str, ListExamples] = OrderedDict()
         self._early: OrderedDict[str, EarlyClick] = OrderedDict()

@@ -23,7 +23,7 @@ def with_clicks(labelled: LabelledList, places: np.ndarray | int) -> LabelledLis
 
 
 def erased(labelled: LabelledList) -> LabelledList:
-    """Of a deleted user. It keeps its size, so that a replay does not depend on whether it had left the label join."""
+    """A deleted user's list without their data. It keeps its size, so a replay does not depend on when it left."""
     return replace(labelled, user=0, history=b"", features=b"", families=b"")
 
 

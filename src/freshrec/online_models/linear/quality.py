@@ -12,7 +12,7 @@ WINDOW = 10_000
 
 
 def roc_auc(predictions: np.ndarray, labels: np.ndarray) -> float | None:
-    """Exact, with ties as halves; River's is stepped at fixed thresholds, which small click rates fall between."""
+    """The exact AUC, with ties as halves. River's uses fixed thresholds, which small click rates fall between."""
     positives, negatives = predictions[labels], np.sort(predictions[~labels])
     if not len(positives) or not len(negatives):
         return None

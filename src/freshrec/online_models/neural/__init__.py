@@ -1,1 +1,1 @@
-"""The parts that neural models are made of. Only `tape` and `losses` import torch, and only training needs them."""
+"""The parts that neural models are made of. None imports torch, which only training needs."""

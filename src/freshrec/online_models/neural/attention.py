@@ -1,5 +1,10 @@
 """DIN's local activation unit (Zhou et al. 2018): a history, pooled anew for each candidate.
 
+For a candidate c and the history's items h:
+
+    a(c, h) = 1 + output . relu(c W_candidate + h W_item + (c * h) W_product + bias)
+    pooled(c) = sum of a(c, h) * h
+
 It uses only what NumPy arrays and torch tensors have in common, so training and serving run the same code.
 
 >>> dense = new_attention(4, 8, np.random.default_rng(0))

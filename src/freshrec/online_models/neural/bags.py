@@ -20,7 +20,7 @@ def cells_of(keys: np.ndarray, values: np.ndarray | float) -> np.ndarray:
 
 
 def unpacked(bags: Sequence[bytes]) -> Bags:
-    """From the bytes of each bag's cells."""
+    """Bags from the bytes of each bag's cells."""
     ends = np.zeros(len(bags) + 1, np.int64)
     np.cumsum(np.fromiter(map(len, bags), np.int64, len(bags)) // CELL.itemsize, out=ends[1:])
     return Bags(np.frombuffer(bytearray().join(bags), CELL), ends)

@@ -14,6 +14,8 @@ FAMILIES = 10  # each of FTRL's families of features is a field; the last takes 
 
 
 class Inputs(NamedTuple):
+    """A batch of examples, with their features and their users' histories."""
+
     examples: np.ndarray
     lists: np.ndarray  # the list of each example
     families: Bags  # a bag for each example and family
@@ -21,7 +23,7 @@ class Inputs(NamedTuple):
 
 
 def inputs_of(labelled_lists: Sequence[LabelledList]) -> Inputs:
-    """A bag is divided by the root of its size, so that a family of many features drowns no other."""
+    """Each bag is divided by the root of its size, so that a family of many features does not outweigh the others."""
     examples = examples_of(labelled_lists)
     features = np.frombuffer(b"".join([labelled.features for labelled in labelled_lists]), FEATURE)
     families = np.frombuffer(b"".join([labelled.families for labelled in labelled_lists]), np.uint8)

@@ -1,7 +1,14 @@
-"""Field embeddings: a vector for each feature, learned by row-wise Adagrad (Duchi et al. 2011).
+"""The embedding table: a vector for each feature, learned by row-wise Adagrad (Duchi, Hazan and Singer 2011).
+
+For a feature with the batch's gradient g, and with u the sum of its squared values in the batch:
+
+    s = 0.999 * s + |g| ** 2
+    step = rate / sqrt(s + 0.01)
+    vector = max(1 - step * decay * u, 0) * vector - step * g
 
 A feature that has never been trained has a fixed random vector made from its hash. So an untrained table is a random
-projection, under which bags that share features already lie close.
+projection, under which bags that share features already lie close. `benchmarks/optimisers.py` compares the table with
+torch's `EmbeddingBag`.
 """
 
 import math
@@ -14,7 +21,7 @@ from freshrec.online_models.structures.kernels import bulk_kernel, kernel, mix, 
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, Slots, State, admit, find
 
 INITIAL_LENGTH = 0.5
-_MEMORY = 0.999  # squared gradients fade, so that a stream never stops teaching
+_MEMORY = 0.999  # squared gradients fade, so that the learning rate never falls to zero
 _DAMPING = 0.01
 
 

@@ -1,4 +1,4 @@
-"""All that a neural model has learned, in NumPy arrays, so that a server needs no torch to use it."""
+"""A neural model's weights in NumPy arrays, so that a server needs no torch to use them."""
 
 from typing import Self
 
@@ -17,6 +17,8 @@ def under(prefix: str, state: State) -> State:
 
 
 class Weights:
+    """An embedding table, and dense arrays by name."""
+
     def __init__(self, table: Table, dense: State) -> None:
         self.table, self.dense = table, dense
 

@@ -34,6 +34,8 @@ class Counts(NamedTuple):
 
 
 class DecayedRows(Arena):
+    """An arena of decayed counts, with at most `limit` cells in a row."""
+
     def __init__(self, fast_half_life: float, slow_half_life: float, limit: int) -> None:
         super().__init__(CELL, _HEAD)
         self.decay = Decay(1 / fast_half_life, 1 / slow_half_life, 1 << (limit.bit_length() - 1))

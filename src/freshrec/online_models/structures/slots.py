@@ -19,6 +19,8 @@ class SlotArrays(NamedTuple):
 
 
 class Slots:
+    """A hash table from keys to slots, which evicts the least recently used keys at its budget."""
+
     def __init__(self, budget: int) -> None:
         self.budget = budget
         self._build(np.zeros(1, np.uint64), np.zeros(1, np.int64))

@@ -4,9 +4,9 @@ import numpy as np
 
 from freshrec.online_models.structures.kernels import kernel
 
+# `mark` is 16 bits of the request that drew the feedback, or zero.
 ENTRY = np.dtype([("item", "u8"), ("time", "f8"), ("id", "u8"), ("mark", "u2"), ("kind", "u2")])
 NO_ID = 0
-NO_MARK = 0  # otherwise `mark` is 16 bits of the request that drew the feedback
 
 
 @kernel

@@ -18,7 +18,7 @@ INCOMING = np.dtype(
         ("siblings", "i4"),  # how many rows before it belong to the same basket
         ("cohorts", "i4"),  # how many context cohorts it has
         ("cohorts_end", "i4"),  # and where they end among those of the batch
-        ("model_time", "f8"),  # its time, unless the clock doubts it
+        ("model_time", "f8"),  # its time, unless the clock takes that for wrong
         ("trust", "u1"),
         ("doubted_until", "f8"),  # unless it is trusted, it pairs with no entry up to this time
         ("known", "?"),  # its id is of a late event that came before, and may have left the history
@@ -41,6 +41,8 @@ class Histories(NamedTuple):
 
 
 class Rules(NamedTuple):
+    """The settings by which feedback is recorded."""
+
     weights: np.ndarray  # by kind code
     limit: int  # entries in a history
     window: int  # items on each side that pair with a new one
@@ -57,23 +59,24 @@ class Recorded(NamedTuple):
 
 
 def spread(packed: list[bytes], additions: np.ndarray) -> Histories:
+    """Unpacks histories into one array, leaving room after each for its number of `additions`."""
     lengths = np.fromiter(map(len, packed), np.int64, len(packed)) // ENTRY.itemsize
     limits = (lengths + additions).cumsum()
     starts = limits - lengths - additions
     entries, rows = np.empty(limits[-1], ENTRY), np.full(limits[-1], STORED, np.int32)
     histories = Histories(entries, rows, starts, starts + lengths, np.zeros(len(packed), np.bool_))
     _spread(np.frombuffer(b"".join(packed), ENTRY), histories)
-    for person in histories.reordered.nonzero()[0]:  # format 1 kept histories in the order of arrival
-        own = entries[starts[person] : histories.ends[person]]
+    for user in histories.reordered.nonzero()[0]:  # format 1 kept histories in the order of arrival
+        own = entries[starts[user] : histories.ends[user]]
         own[:] = own[np.argsort(own["time"], kind="stable")]
     return histories
 
 
-def before(histories: Histories, person: int, row: int, limit: int) -> np.ndarray:
+def before(histories: Histories, user: int, row: int, limit: int) -> np.ndarray:
     """A history as it stood before a row of the batch arrived."""
-    own = slice(histories.starts[person], histories.ends[person])
+    own = slice(histories.starts[user], histories.ends[user])
     entries, rows = histories.entries[own], histories.rows[own]
-    return (entries[rows < row] if histories.reordered[person] else entries[: rows.searchsorted(row)])[-limit:]
+    return (entries[rows < row] if histories.reordered[user] else entries[: rows.searchsorted(row)])[-limit:]
 
 
 def leaves_early(incoming: np.ndarray, limit: int) -> np.ndarray:
@@ -86,11 +89,11 @@ def leaves_early(incoming: np.ndarray, limit: int) -> np.ndarray:
 @kernel
 def _spread(source: np.ndarray, histories: Histories) -> None:
     taken = 0
-    for person in range(len(histories.starts)):
+    for user in range(len(histories.starts)):
         latest = -math.inf
-        for place in range(histories.starts[person], histories.ends[person]):
+        for place in range(histories.starts[user], histories.ends[user]):
             histories.entries[place] = source[taken]
-            histories.reordered[person] |= source[taken]["time"] < latest
+            histories.reordered[user] |= source[taken]["time"] < latest
             latest = source[taken]["time"]
             taken += 1
 
@@ -101,8 +104,8 @@ def record(histories: Histories, incoming: np.ndarray, context: np.ndarray, rule
     count = preceding = cohorts = 0
     for index in range(len(incoming)):
         new = incoming[index]
-        entry, person = new["entry"], new["person"]
-        start, end = histories.starts[person], histories.ends[person]
+        entry, user = new["entry"], new["person"]
+        start, end = histories.starts[user], histories.ends[user]
         first = max(start, end - rules.limit)
         history = histories.entries[first:end]
         if new["siblings"]:
@@ -113,7 +116,7 @@ def record(histories: Histories, incoming: np.ndarray, context: np.ndarray, rule
                 new["taken"] = not _left_early(incoming[:index], new, rules.limit)
         if not new["taken"]:
             continue
-        histories.reordered[person] |= _redate(history, entry["time"], rules.horizon)
+        histories.reordered[user] |= _redate(history, entry["time"], rules.horizon)
         place = len(history)
         while place and history[place - 1]["time"] > entry["time"]:
             place -= 1
@@ -126,7 +129,7 @@ def record(histories: Histories, incoming: np.ndarray, context: np.ndarray, rule
             new["model_time"],
             entry["kind"],
         )
-        weight, row["repeat"] = _influence(history, entry, rules)
+        weight, row["repeat"] = _added_weight(history, entry, rules)
         row["weight"] = min(weight, MOST_WEIGHT[new["trust"]])
         row["history"], row["joined"] = min(place, 0xFFFF), False
         row["preceding"] = row["siblings"] = row["cohorts"] = 0
@@ -149,8 +152,8 @@ def record(histories: Histories, incoming: np.ndarray, context: np.ndarray, rule
         for moved in range(end, first + place, -1):
             histories.entries[moved], histories.rows[moved] = histories.entries[moved - 1], histories.rows[moved - 1]
         histories.entries[first + place], histories.rows[first + place] = entry, count
-        histories.ends[person] += 1
-        histories.reordered[person] |= new["newer"] > 0
+        histories.ends[user] += 1
+        histories.reordered[user] |= new["newer"] > 0
         count += 1
     return count
 
@@ -158,8 +161,8 @@ def record(histories: Histories, incoming: np.ndarray, context: np.ndarray, rule
 @kernel
 def put_mark(histories: Histories, incoming: np.ndarray, row: int, mark: int, limit: int) -> bool:
     """Marks a recorded row's entry. Returns whether no entry of its item that came before it has that mark."""
-    person, item, is_first, left = incoming[row]["person"], incoming[row]["entry"]["item"], True, limit
-    for place in range(histories.ends[person] - 1, histories.starts[person] - 1, -1):
+    user, item, is_first, left = incoming[row]["person"], incoming[row]["entry"]["item"], True, limit
+    for place in range(histories.ends[user] - 1, histories.starts[user] - 1, -1):
         entry = histories.entries[place]
         if histories.rows[place] == row:
             entry["mark"] = mark
@@ -201,7 +204,7 @@ def _has_id(history: np.ndarray, event_id: np.uint64) -> bool:
 
 
 @kernel
-def _influence(history: np.ndarray, entry: np.void, rules: Rules) -> tuple[float, bool]:
+def _added_weight(history: np.ndarray, entry: np.void, rules: Rules) -> tuple[float, bool]:
     """Within `repeat_after`, one user gives an item no more than the weight of their strongest feedback on it."""
     weight, given, repeat = float(rules.weights[entry["kind"]]), 0.0, False
     for place in range(len(history)):
