@@ -13,7 +13,7 @@ def compiled():
 
 @pytest.fixture
 def cluster(cluster):
-    cluster.kafka.partitions, cluster.kafka.session_timeout_ms, cluster.embedding.enabled = 4, 3000, False
+    cluster.kafka.partitions, cluster.kafka.session_timeout_ms = 4, 3000
     return cluster
 
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 import redis
-from tests.streams.test_scaled import values
+from tests.streams.runtime.test_scaled import values
 
 from freshrec.serving.agent import ServingAgent
 from freshrec.serving.answers import Answers

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 import redis
 from kafka import TopicPartition
-from tests.streams.test_worker_faults import admin_of
+from tests.streams.runtime.test_worker_faults import admin_of
 
 from freshrec.core.errors import StateError
 from freshrec.core.events import Event

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 from hypothesis import given
 from hypothesis import strategies as st
 from kafka import KafkaProducer
-from tests.streams.test_scaled import values
-from tests.streams.test_worker_faults import DYING
+from tests.streams.runtime.test_scaled import values
+from tests.streams.runtime.test_worker_faults import DYING
 
 from freshrec.streams.kafka.offsets import Fetched
 from freshrec.streams.runtime.shard_writer import split_fetch

@@ -3,7 +3,7 @@
 import threading
 from contextlib import closing
 
-from tests.test_supplied_vectors import VECTORS, described, nearest
+from tests.recall.test_supplied_vectors import VECTORS, described, nearest
 
 from freshrec.core.config import make_settings
 from freshrec.core.intake import check_events

@@ -3,7 +3,7 @@
 import threading
 from contextlib import ExitStack, closing
 
-from tests.test_tree import visits
+from tests.recall.test_tree import visits
 
 from freshrec.core.config import make_settings
 from freshrec.core.intake import check_events

@@ -21,7 +21,6 @@ def no_collections():
 
 
 def test_a_server_frees_the_models_that_it_replaces(cluster):
-    cluster.embedding.enabled = True  # as by default; the towers and the models refer to each other
     with ScaledRuntime(cluster) as runtime:
         first = weakref.ref(runtime.scorer.models)
 

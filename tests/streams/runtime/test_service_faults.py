@@ -18,7 +18,7 @@ from tools.cluster import Cluster, Feed, eventually, known_stream
 from tools.sentinel import ReplicatedRedis
 from tools.services import Kafka, Redis, free_port
 
-FOLDING = "tests.streams.runtime.dying_worker"
+COMPACTING = "tests.streams.runtime.dying_worker"
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def test_while_redis_restarts_a_server_answers_unpersonalised_and_says_so(own_re
 
 def test_redis_rolled_back_to_an_earlier_state(own_redis, tmp_path):
     server, running = own_redis
-    running.start(module=FOLDING), running.start(module=FOLDING)
+    running.start(module=COMPACTING), running.start(module=COMPACTING)
     with ScaledRuntime(running.settings) as runtime:
         with Feed(running) as feed:
             eventually(lambda: clicks_seen_by(runtime) > 1000)
@@ -94,7 +94,7 @@ def test_every_process_follows_a_failover_through_sentinel(cluster, compiled, tm
 
 def test_the_trainer_outlasts_redis_and_serving_outlasts_the_trainer(own_redis):
     server, running = own_redis
-    running.settings.embedding.enabled, running.settings.embedding.every = True, Seconds(0)
+    running.settings.embedding.every = Seconds(0)
     port = free_port()
     _, trainer = running.start(), running.start("trainer", "--port", str(port))
     with ScaledRuntime(running.settings) as runtime:
@@ -142,7 +142,7 @@ def test_a_redis_that_may_evict_is_refused(own_redis):
 
 
 def test_a_server_paused_until_the_stream_was_trimmed_reloads(running):
-    running.start(module=FOLDING)
+    running.start(module=COMPACTING)
     with ScaledRuntime(running.settings) as runtime:
         with Feed(running) as feed:
             eventually(lambda: clicks_seen_by(runtime) > 500)

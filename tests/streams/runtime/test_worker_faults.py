@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 from kafka import KafkaAdminClient, TopicPartition
-from tests.streams.test_scaled import values
+from tests.streams.runtime.test_scaled import values
 
 from tests.streams.runtime.dying_worker import STEPS
 from tools.cluster import Feed, eventually, freeze, known_stream, resume
