@@ -29,7 +29,7 @@ def main(users, items, clicks, lists):
             cluster.send([event for event in chunk if event["type"] == "item"])
         sent = 0
         for chunk in simulator.stream(users * clicks):
-            # The simulator's visitors are skewed; here each user has the same number of events.
+            # The simulator's users are skewed; here each user has the same number of events.
             events = [event | {"user": f"user-{(sent + n) % users:08}"} for n, event in enumerate(chunk)]
             for n, event in enumerate(events[: max(users * lists - sent, 0)]):
                 shown = [other["item"] for other in events[max(n - 9, 0) : n + 1]]
@@ -50,12 +50,14 @@ def main(users, items, clicks, lists):
             report("Redis, all", client.info("memory")["used_memory"] / 1e6, "MB")
         rows = sum(sizes.get(f"rows:{table}", 0) for table in ("recent", "older", "notes"))
         report(f"Redis, the rows of each of {cluster.store.count('recent'):,} users", rows / users, "bytes")
-        report("Redis, snapshot and stream", (sizes.get("snapshot", 0) + sizes["stream"]) / 1e6, "MB")
+        report("Redis, snapshot and changelog", (sizes.get("snapshot", 0) + sizes["stream"]) / 1e6, "MB")
         models = Replica(cluster.settings, cluster.store).models
-        visitors = sum(array.nbytes for array in models.recent_users.dump(len(models.catalogue)).values())
-        report("snapshot, UserCF's visitors (bounded)", visitors / 1e6, "MB")
+        recent_users = sum(array.nbytes for array in models.recent_users.dump(len(models.catalogue)).values())
+        report("snapshot, UserCF's recent users (bounded)", recent_users / 1e6, "MB")
         report(
-            "snapshot, the rest, for each item", (len(models.dump()) - visitors) / (len(models.catalogue) - 1), "bytes"
+            "snapshot, the rest, for each item",
+            (len(models.dump()) - recent_users) / (len(models.catalogue) - 1),
+            "bytes",
         )
 
 

@@ -83,7 +83,7 @@ async def bare_round_trips(cluster, producer):
 
 
 def click_until_visible(cluster, server, producer, name):
-    """A new visitor clicks the first item of their list. It shows once their list no longer holds it."""
+    """A new user clicks the first item of their list. It shows once their list no longer holds it."""
     kafka, seconds = cluster.settings.kafka, []
     for number in range(PROBES):
         user, path = f"{name}-{number}", f"/v1/recommend?user={name}-{number}"

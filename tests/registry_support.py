@@ -13,6 +13,7 @@ import httpx
 import msgspec
 
 from freshrec.core.config import make_settings
+from freshrec.importing.sources.topic import topic_mappers
 from freshrec.streams.kafka.records import RecordReader
 from tools.services import HOST
 
@@ -21,7 +22,8 @@ T0 = 1_700_000_000
 
 def reader_of(*sources):
     tables = {f"s{n}": {"topic": "t", **source} for n, source in enumerate(sources)}
-    return RecordReader(make_settings({"sources": tables}))
+    settings = make_settings({"sources": tables})
+    return RecordReader(settings, topic_mappers(settings))
 
 
 def read(reader, *pairs):

@@ -10,6 +10,7 @@ from freshrec.core.config import make_settings
 from freshrec.core.intake import check_events
 from freshrec.core.methods import QueryMethods
 from freshrec.core.queries import check_query
+from freshrec.importing.sources.topic import topic_mappers
 from freshrec.serving.answers import Answers
 from freshrec.serving.http.service import Service
 from freshrec.streams.runtime.embedded import EmbeddedRuntime
@@ -47,7 +48,7 @@ class Site(QueryMethods):
 @contextmanager
 def _worker(settings):
     stop = threading.Event()
-    thread = threading.Thread(target=Worker(settings, stop).run, daemon=True)
+    thread = threading.Thread(target=Worker(settings, topic_mappers(settings), stop).run, daemon=True)
     thread.start()
     try:
         yield

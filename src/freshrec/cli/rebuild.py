@@ -9,8 +9,7 @@ from freshrec.core.settings import Settings
 @click.option("--partial", is_flag=True, help="Go ahead though the log no longer begins with the first event.")
 def rebuild(settings: Settings, partial: bool) -> None:
     """Make the state anew from the event log, with today's settings: a data folder's, or under a new Redis prefix."""
-    from freshrec.streams.admin import rebuild
-    from freshrec.streams.kafka import gaps
+    from freshrec.streams.admin import gaps, rebuild
 
     if settings.data:
         rebuild.rebuild(settings, partial)

@@ -1,13 +1,14 @@
 """`freshrec serve`."""
 
 import logging
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import click
 from msgspec.structs import replace
 
 from freshrec.cli.options import with_settings
 from freshrec.cli.running import collect_rarely, start_logging, stop_event
+from freshrec.cli.source_topics import source_mappers
 from freshrec.core.errors import InputError
 from freshrec.core.settings import Settings
 
@@ -53,7 +54,8 @@ def serve(settings: Settings, key: str | None) -> None:
             from freshrec.serving.agent import ServingAgent
             from freshrec.streams.runtime.scaled import ScaledRuntime
 
-            answers = Answers(running.enter_context(closing(ScaledRuntime(settings))))
+            source_mappers(settings)  # refuses sources that the workers would refuse
+            answers = Answers(running.enter_context(ScaledRuntime(settings)))
         else:
             if settings.data is None:
                 logger.warning("nothing is saved: give --data DIR, or --kafka and --redis")
@@ -61,7 +63,7 @@ def serve(settings: Settings, key: str | None) -> None:
         warm_up(settings)
         if scaled:
             running.enter_context(ServingAgent(settings, answers))
-        running.callback(server.stop)  # requests end before the home closes
+        running.callback(server.stop)  # requests end before the runtime closes
         server.service.open(answers)
         logger.info("serving", extra={"url": server.url})
         stop.wait()

@@ -1,6 +1,7 @@
 import click
 
 from freshrec.cli.options import with_settings
+from freshrec.cli.source_topics import source_mappers
 from freshrec.core.settings import Settings
 
 
@@ -17,15 +18,16 @@ def worker(settings: Settings, port: int | None, accept_gap: bool) -> None:
     from freshrec.cli.running import collect_rarely, start_logging, stop_event
     from freshrec.serving.monitoring.probes import serve_probes
     from freshrec.serving.warming import warm_up
-    from freshrec.streams.kafka import gaps
+    from freshrec.streams.admin import gaps
     from freshrec.streams.runtime.worker import Worker
 
     start_logging(settings)
+    mappers = source_mappers(settings)
     if accept_gap:
         for (topic, partition), offset in gaps.accept_gap(settings).items():
             click.echo(f"{topic}/{partition} now starts at offset {offset}")
         return
-    process = Worker(settings, stop_event())
+    process = Worker(settings, mappers, stop_event())
     if port:
         settings.server.port = port
         serve_probes(settings, process.health)

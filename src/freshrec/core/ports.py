@@ -1,8 +1,8 @@
-"""The two ports. Each has one contract test that all its adapters pass."""
+"""The ports: the store, whose adapters all pass one contract test, and the mapper of a source topic."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
@@ -24,7 +24,7 @@ def check_format(stored: int, place: str) -> None:
 
 
 class Position(NamedTuple):
-    """A place in the store's stream of shared changes. The token tells it from the same number in a lost past."""
+    """A place in the changelog. The token tells it from an entry of the same number that a rollback removed."""
 
     number: int = 0
     token: str = ""
@@ -37,12 +37,12 @@ class ChangelogEntry(NamedTuple):
 
 
 class Commit(msgspec.Struct):
-    """Written whole or not at all, and only if each cursor in `expected` still has that value ("" for none)."""
+    """One atomic write. It happens only if each cursor in `expected` still has that value ("" for none)."""
 
     expected: dict[str, str] = {}
     cursors: dict[str, str] = {}
     rows: Rows = {}
-    changes: bytes | None = None  # becomes the next stream entry
+    changes: bytes | None = None  # becomes the next changelog entry
     forwarded: dict[int, bytes] = {}  # joins the end of each shard's inbox
     consumed: dict[int, int] = {}  # how many messages leave the front of each shard's inbox
     rejections: list[Rejection] = []
@@ -53,7 +53,7 @@ class Frozen(NamedTuple):
 
     cursors: dict[str, str]
     head: Position
-    mail: list[bytes]  # all inboxes
+    inbox_messages: list[bytes]  # of all shards
     rows: Iterator[Rows]  # to be applied in order
 
 
@@ -62,10 +62,13 @@ class Conflict(Exception):
 
 
 class Store(Protocol):
-    """Raises `Unavailable` when it cannot work now. A commit that raised it may still have been written."""
+    """Users' rows, cursors, inboxes, and the snapshot and changelog of the shared models.
+
+    A method raises `Unavailable` when it cannot work now. A commit that raised it may still have been written.
+    """
 
     def commit(self, commit: Commit) -> Position:
-        """Returns the stream's head after it."""
+        """Writes the commit, and returns the changelog's head after it."""
 
     def cursors(self) -> dict[str, str]: ...
 
@@ -80,17 +83,17 @@ class Store(Protocol):
     def scan(self, table: str) -> Iterator[Mapping[str, bytes]]: ...
 
     def freeze(self) -> AbstractContextManager[Frozen]:
-        """Writers go on meanwhile."""
+        """Gives the store as of this moment, while writers go on."""
 
     def head(self) -> Position: ...
 
     def entries(self, after: int, wait: float = 0) -> list[ChangelogEntry]:
-        """Some of the entries past that number, in order. Waits that many seconds for the first."""
+        """Some of the changelog's entries past that number, in order. Waits that many seconds for the first."""
 
     def snapshot(self) -> tuple[Position, bytes] | None: ...
 
     def compact(self, position: Position, snapshot: bytes) -> None:
-        """Stores the shared models as of `position`, unless a later snapshot is there, and trims the stream."""
+        """Stores the shared models as of `position`, unless a later snapshot is there, and trims the changelog."""
 
     def inboxes(self, shards: Sequence[int]) -> dict[int, list[bytes]]:
         """The first `INBOX_PAGE` messages of each inbox that has any."""
@@ -102,3 +105,10 @@ class Store(Protocol):
         """The bytes in use, and the most that there may be."""
 
     def close(self) -> None: ...
+
+
+class RecordMapper(Protocol):
+    """Turns the Kafka records of one source topic into raw events."""
+
+    def map(self, records: Sequence[Any]) -> list[list[object]]:
+        """Returns each record's raw events. Raises `Unavailable` if the records cannot be decoded now."""

@@ -1,1 +1,1 @@
-"""Logs, stores, the two homes of the engine, and the sources that feed them."""
+"""The engine's runtimes, embedded and scaled out, with their event logs and stores."""

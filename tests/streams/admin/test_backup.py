@@ -4,7 +4,6 @@ import json
 import zipfile
 from pathlib import Path
 
-import pytest
 from click.testing import CliRunner
 
 from freshrec import Recommender
@@ -12,12 +11,7 @@ from freshrec.cli import main
 from tests.support import T0, click, item
 from tools.cluster import Feed, eventually, expected_counts, known_stream, stored_counts
 
-SETTINGS = {"embedding": {"enabled": False}, "limits": {"users": 4000}}
-
-
-@pytest.fixture(autouse=True)
-def same_settings(monkeypatch):
-    monkeypatch.setenv("FRESHREC_EMBEDDING_ENABLED", "false")
+SETTINGS = {"limits": {"users": 4000}}
 
 
 def run(*arguments, fails=False):

@@ -5,13 +5,13 @@ from contextlib import ExitStack, closing
 
 import pytest
 import redis
-from tests.streams.runtime.test_scaled import values
 
 from freshrec.serving.agent import ServingAgent
 from freshrec.serving.answers import Answers
 from freshrec.streams.admin.backup import back_up, restore
 from freshrec.streams.kafka.deployment import deployment_id
 from freshrec.streams.runtime.scaled import ScaledRuntime
+from tests.streams.runtime.test_scaled import values
 from tests.support import item
 from tools.cluster import Cluster, eventually, known_stream
 
@@ -57,10 +57,10 @@ def test_the_older_store_answers_a_shared_request_topic(running, second, caplog)
     running.send([item("a")])
     running.drain()
     with ExitStack() as stack:
-        homes = [stack.enter_context(ScaledRuntime(each.settings)) for each in (running, second)]
-        stack.enter_context(ServingAgent(second.settings, Answers(homes[1])))
+        runtimes = [stack.enter_context(ScaledRuntime(each.settings)) for each in (running, second)]
+        stack.enter_context(ServingAgent(second.settings, Answers(runtimes[1])))
         assert ask(range(8)) == [0] * 8
-        stack.enter_context(ServingAgent(running.settings, Answers(homes[0])))
+        stack.enter_context(ServingAgent(running.settings, Answers(runtimes[0])))
         eventually(lambda: any("kafka.request_topic" in getattr(each, "cause", "") for each in caplog.records))
         eventually(lambda: len(running.log.group_clients(running.settings.kafka.sibling_topic("servers"))) == 1)
         assert ask(range(8, 16)) == [1] * 8

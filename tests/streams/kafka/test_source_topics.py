@@ -8,6 +8,7 @@ import pytest
 from kafka import KafkaAdminClient
 
 from freshrec.core.settings.sources import SourceSettings
+from freshrec.importing.sources.topic import topic_mappers
 from freshrec.streams.admin.export import export_events
 from freshrec.streams.stores.replica import Replica
 from tests.conftest import serving
@@ -66,7 +67,9 @@ def test_a_failing_registry_pauses_only_its_topic_and_then_nothing_is_lost(runni
         running.assert_exact(clicks)
         assert catalogue() == ["b", "c"]
         eventually(lambda: httpx.get(f"http://{HOST}:{port}/readyz").is_success, what="being ready")
-        exported = [json.loads(line) for line in b"".join(export_events(settings)).splitlines()]
+        exported = [
+            json.loads(line) for line in b"".join(export_events(settings, topic_mappers(settings))).splitlines()
+        ]
 
     changes = [(event["type"], event["item"]) for event in exported if event["type"] != "click"]
     assert changes == [("item", "a"), ("item", "b"), ("delete_item", "a"), ("item", "c")]

@@ -6,12 +6,12 @@ from types import SimpleNamespace
 from hypothesis import given
 from hypothesis import strategies as st
 from kafka import KafkaProducer
-from tests.streams.runtime.test_scaled import values
-from tests.streams.runtime.test_worker_faults import DYING
 
 from freshrec.streams.kafka.offsets import Fetched
 from freshrec.streams.runtime.shard_writer import split_fetch
 from freshrec.streams.stores.replica import Replica
+from tests.streams.runtime.test_scaled import values
+from tests.streams.runtime.test_worker_faults import DYING
 from tests.support import item
 from tools.cluster import send_each
 

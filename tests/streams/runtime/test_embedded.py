@@ -1,4 +1,4 @@
-"""The embedded home: what was acknowledged survives, and everything is bounded."""
+"""The embedded runtime: what was acknowledged survives, and everything is bounded."""
 
 import json
 import signal
@@ -15,7 +15,7 @@ from freshrec.streams.stores import replica
 from tests.support import T0, click, ids, impression, item
 from tools.cluster import known_stream
 
-# A small budget of users makes checkpoints frequent.
+# A small budget of users makes checkpoints frequent. The towers train in a thread, so their lists would differ by run.
 SETTINGS = {"embedding": {"enabled": False}, "limits": {"users": 4000}}
 WRITER = f"""
 import json, sys

@@ -3,8 +3,6 @@
 import threading
 from contextlib import closing
 
-from tests.recall.test_supplied_vectors import VECTORS, described, nearest
-
 from freshrec.core.config import make_settings
 from freshrec.core.intake import check_events
 from freshrec.core.ports import Commit
@@ -18,6 +16,7 @@ from freshrec.streams.runtime.model_manager import ModelManager
 from freshrec.streams.runtime.writer import Writer
 from freshrec.streams.stores.redis_store import RedisStore
 from freshrec.streams.stores.replica import Replica
+from tests.recall.test_supplied_vectors import VECTORS, described, nearest
 from tests.support import T0
 
 

@@ -1,4 +1,4 @@
-"""An impression waits for its clicks in the store, so that a change of worker teaches the ranker the same."""
+"""An impression waits for its clicks in the store, so that the ranker learns the same after a change of worker."""
 
 import numpy as np
 import pytest

@@ -1,9 +1,7 @@
-"""The tree and the query tower, learned by a trainer from Redis's stream and used by a server that only loads them."""
+"""The tree and the query tower, learned by a trainer from the changelog and used by a server that only loads them."""
 
 import threading
 from contextlib import ExitStack, closing
-
-from tests.recall.test_tree import visits
 
 from freshrec.core.config import make_settings
 from freshrec.core.intake import check_events
@@ -19,6 +17,7 @@ from freshrec.streams.runtime.trainer import TrainerRuntime
 from freshrec.streams.runtime.writer import Writer
 from freshrec.streams.stores.redis_store import RedisStore
 from freshrec.streams.stores.replica import Replica
+from tests.recall.test_tree import visits
 from tests.support import T0
 from tools.cluster import eventually
 

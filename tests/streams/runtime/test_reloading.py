@@ -32,13 +32,13 @@ def test_a_server_frees_the_models_that_it_replaces(cluster):
 
 
 def test_a_worker_frees_the_models_that_it_replaces(cluster):
-    worker = Worker(cluster, threading.Event())
+    worker = Worker(cluster, {}, threading.Event())
     worker._neural = ModelManager(cluster, worker.store, threading.RLock(), "elsewhere")
     with closing(worker.store), closing(worker._log), closing(worker._neural):
         first = weakref.ref(eventually_loaded(worker).writer.replica.models)
 
         def reloads_and_is_freed():
-            worker._shards = None
+            worker._reloader.state = None
             eventually_loaded(worker)
             return first() is None
 

@@ -1,4 +1,4 @@
-"""The scaled-out home on real Kafka and Redis, with nothing going wrong."""
+"""The scaled-out runtime on real Kafka and Redis, with nothing going wrong."""
 
 import json
 from collections import Counter

@@ -141,7 +141,7 @@ def test_a_redis_that_may_evict_is_refused(own_redis):
     assert running.start().wait(60) == 1
 
 
-def test_a_server_paused_until_the_stream_was_trimmed_reloads(running):
+def test_a_server_paused_until_the_changelog_was_trimmed_reloads(running):
     running.start(module=COMPACTING)
     with ScaledRuntime(running.settings) as runtime:
         with Feed(running) as feed:

@@ -6,9 +6,9 @@ from itertools import count
 
 import pytest
 from kafka import KafkaAdminClient, TopicPartition
-from tests.streams.runtime.test_scaled import values
 
 from tests.streams.runtime.dying_worker import STEPS
+from tests.streams.runtime.test_scaled import values
 from tools.cluster import Feed, eventually, freeze, known_stream, resume
 
 DYING = "tests.streams.runtime.dying_worker"

@@ -66,7 +66,7 @@ def test_a_folder_opens_whole_and_again_after_its_upgrade(released):
         with opened(released) as recommender:
             assert recommender.runtime.store.cursors()["format"] == str(stored)
             assert_whole(recommender.item, recommender.user, released)
-            recommender.runtime._commit()
+            recommender.runtime._checkpointer.commit()
             recommender.runtime.store.compact(*recommender.runtime._writer.replica.take_snapshot())
 
 

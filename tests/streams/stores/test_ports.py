@@ -35,7 +35,7 @@ def store(open_store):
 
 def test_a_commit_is_whole_or_nothing(store):
     store.commit(Commit(expected={"offset": ""}, cursors={"offset": "1"}))
-    stale = Commit({"offset": "0"}, {"offset": "2"}, {"recent": {"u": b"x"}}, b"change", {0: b"mail"})
+    stale = Commit({"offset": "0"}, {"offset": "2"}, {"recent": {"u": b"x"}}, b"change", {0: b"forwarded"})
     with pytest.raises(Conflict):
         store.commit(stale)
     assert (store.cursors(), store.count("recent"), store.head(), store.inboxes([0])) == (
@@ -49,7 +49,7 @@ def test_a_commit_is_whole_or_nothing(store):
     assert (store.cursors(), store.read(["recent"], ["u"]), store.inboxes([0])) == (
         {"offset": "2"},
         [[b"x"]],
-        {0: [b"mail"]},
+        {0: [b"forwarded"]},
     )
 
 
@@ -103,7 +103,7 @@ def test_a_frozen_store_ignores_later_commits(open_store):
                 Commit({}, {"later": "1"}, {"recent": {"changed": value, "a:b": None, "new": value}}, b"", {0: b"n"})
             )
         rows = {key: value for page in frozen.rows for key, value in page.get("recent", {}).items()}
-    assert (frozen.cursors, frozen.head, frozen.mail) == ({"shards": "1"}, head, [b"m"])
+    assert (frozen.cursors, frozen.head, frozen.inbox_messages) == ({"shards": "1"}, head, [b"m"])
     assert {key: value for key, value in rows.items() if value} == {"kept": b"1", "changed": b"2", "a:b": b"3"}
 
 

@@ -1,1 +1,1 @@
-"""Backup, restore, export and rebuild."""
+"""What an operator does to stored state: backup, restore, export, rebuild, and accepting a gap in Kafka."""

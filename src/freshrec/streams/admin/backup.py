@@ -1,4 +1,4 @@
-"""State out to a file and back in, between any two stores, while writers run.
+"""Backs up a store while its writers run, and restores a backup into an empty store of either kind.
 
 A backup is a ZIP file: `header.json`, the snapshot of the shared models, pages of rows to apply in order, and the
 events that had been acknowledged but were not in the store yet.
@@ -39,7 +39,7 @@ class Header(msgspec.Struct):
 
 @contextmanager
 def open_store(settings: Settings) -> Iterator[tuple[Store, SqliteLog | None]]:
-    """The state that the settings name, for reading beside its writers."""
+    """Opens the store that the settings name, for reading beside its writers."""
     with ExitStack() as stack:
         if _is_embedded(settings):
             folder = existing_folder(settings.data or "")
@@ -60,7 +60,7 @@ def freeze(store: Store, log: SqliteLog | None) -> Iterator[tuple[Frozen, list[E
             stack.enter_context(log.database.transaction())
             log.marks()
         frozen = stack.enter_context(store.freeze())
-        pending = decode_events(b"".join(frozen.mail))
+        pending = decode_events(b"".join(frozen.inbox_messages))
         if log:
             pending += [event for events in log.replay(int(frozen.cursors.get("position", 0))) for event in events]
         stamp([event for event in pending if event.time is None], wall_time())
@@ -68,7 +68,7 @@ def freeze(store: Store, log: SqliteLog | None) -> Iterator[tuple[Frozen, list[E
 
 
 def back_up(settings: Settings, path: Path) -> int:
-    """Returns the file's size. It appears only once it is whole."""
+    """Writes a backup, and returns its size. The file appears only once it is whole."""
     with (
         open_store(settings) as (store, log),
         _file_errors(path),
@@ -77,7 +77,7 @@ def back_up(settings: Settings, path: Path) -> int:
         for _ in range(_ATTEMPTS):
             try:
                 _write(settings, store, log, Path(scratch, "backup"))
-            except Drift:  # a fold trimmed the stream meanwhile
+            except Drift:  # a compaction trimmed the changelog meanwhile
                 continue
             Path(scratch, "backup").replace(path)
             return path.stat().st_size
@@ -140,7 +140,7 @@ def _fill(settings: Settings, store: Store, archive: zipfile.ZipFile, header: He
             store.commit(Commit(rows=msgspec.msgpack.decode(archive.read(name))))
     if pending := decode_events(archive.read("pending.jsonl")):
         writer = Writer(settings, store)
-        writer.forget()
+        writer.reload_user_state()
         writer.step(pending)
         writer.write(writer.fill(Commit()))
 

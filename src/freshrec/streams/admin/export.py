@@ -1,7 +1,7 @@
 """The event log as JSON Lines, without the events of deleted users."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from itertools import count
 
@@ -11,6 +11,7 @@ from freshrec.core.clock import wall_time
 from freshrec.core.errors import InputError
 from freshrec.core.events import ERASED, ITEM_TYPES, Event
 from freshrec.core.intake import encode_events
+from freshrec.core.ports import RecordMapper
 from freshrec.core.settings import Settings
 from freshrec.streams.kafka.log import KafkaLog
 from freshrec.streams.kafka.records import RecordReader, interleave
@@ -19,14 +20,15 @@ from freshrec.streams.stores.folder import LOG_FILE, existing_folder
 from freshrec.streams.stores.sqlite_log import SqliteLog
 
 
-def export_events(settings: Settings) -> Iterator[bytes]:
+def export_events(settings: Settings, mappers: Mapping[str, RecordMapper] | None = None) -> Iterator[bytes]:
+    """An export from Kafka needs `mappers` to have a mapper for each topic that a source names, or it raises."""
     if bool(settings.data) == bool(settings.kafka.servers):
         raise InputError("give either --data DIR or --kafka HOST:PORT")
     if settings.data:
         with closing(SqliteLog(existing_folder(settings.data) / LOG_FILE)) as log:
             yield from _without_deleted_users(log.replay)
     else:
-        reader = RecordReader(settings)
+        reader = RecordReader(settings, mappers or {})
         with closing(KafkaLog(settings.kafka)) as kafka:
             yield from _without_deleted_users(
                 lambda: (interleave(reader.read(fetched, wall_time())[0]) for fetched in kafka.records(reader.topics))

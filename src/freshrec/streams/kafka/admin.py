@@ -29,7 +29,7 @@ class TopicInfo(NamedTuple):
 
 
 class KafkaAdmin:
-    """Connects on first use, and again after a failure."""
+    """An admin client that connects on first use, and again after a failure."""
 
     def __init__(self, settings: KafkaSettings) -> None:
         self.settings, self._options = settings, client_options(settings)
@@ -37,7 +37,7 @@ class KafkaAdmin:
         self._admin: Any = None
 
     def create_topics(self) -> TopicInfo:
-        """Creates those of the events, dead letters, requests and replies that are missing. Describes the first."""
+        """Creates the topics of events, dead letters, requests and replies if missing. Describes that of events."""
         settings = self.settings
         sizes = dict.fromkeys((settings.topic, settings.requests), settings.partitions)
         self.create(sizes | dict.fromkeys((settings.sibling_topic("dead"), settings.replies), 1))
@@ -87,7 +87,7 @@ class KafkaAdmin:
         return self._list_offsets({(name, n): spec for name, info in topics.items() for n in range(info.partitions)})
 
     def offset_after(self, partition: Partition, timestamp: int) -> int | None:
-        """Of the first record that is dated later than `timestamp`, if there is one."""
+        """The offset of the first record that is dated later than `timestamp`, if there is one."""
         offset = self._list_offsets({partition: timestamp + 1})[partition]
         return offset if offset >= 0 else None
 

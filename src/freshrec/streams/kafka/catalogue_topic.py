@@ -6,17 +6,19 @@ Applying the records of all deployments, in any order, gives the newest state.
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 import msgspec
 
 from freshrec.core.errors import StateError
 from freshrec.core.events import Event
-from freshrec.core.intake import decode_events
+from freshrec.core.intake import cut, decode_events
 from freshrec.online_models.shared import SharedModels
-from freshrec.streams.batching import batches_by_size
 from freshrec.streams.kafka.connection import MAX_MESSAGE_BYTES
 from freshrec.streams.kafka.log import KafkaLog, pack_events
 from freshrec.streams.kafka.producer import Message
+
+ITEMS_PER_SEND = 1024  # bounds the memory that writing a whole catalogue takes
 
 
 class CatalogueTopic:
@@ -27,7 +29,7 @@ class CatalogueTopic:
         self.uncommitted: set[str] = set()
 
     def create(self) -> str:
-        """Returns the topic's identity."""
+        """Creates the topic if it is missing, and returns its identity."""
         self._log.create({self.name: 1}, {"cleanup.policy": "compact"})
         self._log.check_access("Write", [self.name])
         info = self._log.describe([self.name])[self.name]
@@ -45,18 +47,20 @@ class CatalogueTopic:
         self._log.producer.send(self.name, [Message(0, b"", deployment.encode())])
 
     def write(self, deployment: str, models: SharedModels, items: Iterable[str]) -> None:
-        messages = (
-            Message(0, value, f"{deployment}/{part}/{item}".encode())
-            for item in items
-            for part, value in enumerate(_pack(models.item_events(item)))
-        )
-        self._log.producer.send(self.name, messages)
+        remaining = iter(items)
+        while page := list(islice(remaining, ITEMS_PER_SEND)):
+            messages = [
+                Message(0, value, f"{deployment}/{part}/{item}".encode())
+                for item in page
+                for part, value in enumerate(_pack(models.item_events(item)))
+            ]
+            self._log.producer.send(self.name, messages)
 
     def read(self, batch_bytes: int) -> Iterator[list[Event]]:
-        fetches = self._log.records([self.name])
-        values = (record.value for fetch in fetches for found in fetch.values() for record in found if record.value)
-        for batch in batches_by_size(values, len, batch_bytes):
-            yield decode_events(b"".join(batch))
+        for fetch in self._log.records([self.name]):
+            values = [record.value for found in fetch.values() for record in found if record.value]
+            for span in cut(list(map(len, values)), batch_bytes):
+                yield decode_events(b"".join(values[span]))
 
 
 def _pack(events: list[Event]) -> Iterator[bytes]:

@@ -22,7 +22,7 @@ class AccessDenied(Unavailable):
 
 
 def tls_context(settings: KafkaSettings) -> ssl.SSLContext | None:
-    """Naming any of the files turns TLS on."""
+    """The TLS context, or None for plaintext. Naming any of the files turns TLS on."""
     if not (settings.tls or settings.ca_file or settings.certificate_file):
         return None
     try:
@@ -35,7 +35,7 @@ def tls_context(settings: KafkaSettings) -> ssl.SSLContext | None:
 
 
 def client_options(settings: KafkaSettings) -> dict[str, Any]:
-    """For kafka-python's clients."""
+    """The options of kafka-python's clients."""
     if not settings.servers:
         raise InputError("no Kafka is set; give --kafka HOST:PORT")
     context = tls_context(settings)

@@ -12,14 +12,14 @@ DEPLOYMENT = "shard:deployment"
 
 
 def deployment_id(store: Store) -> str:
-    """Made on first use. An older store's id sorts first."""
+    """Returns the store's id, which is made on first use. An older store's id sorts first."""
     while not (found := store.cursors().get(DEPLOYMENT)):
         _store_id(store, "", f"{time.time_ns() // 1_000_000:011x}")
     return found
 
 
 def replace_deployment_id(store: Store, old: str) -> None:
-    """For a store that shares its id with a copy of itself. It keeps its age."""
+    """Gives a new id, of the same age, to a store that shares its id with a copy of itself."""
     _store_id(store, old, old.partition("-")[0])
 
 

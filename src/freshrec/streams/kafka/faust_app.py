@@ -1,8 +1,8 @@
-"""A Faust app that runs inside our own event loop, with our settings for Kafka."""
+"""Faust apps that run inside our own event loop, with our settings for Kafka."""
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
 import faust
@@ -10,16 +10,10 @@ import mode
 
 from freshrec.core.settings.cluster import KafkaSettings
 from freshrec.streams.kafka.connection import MAX_MESSAGE_BYTES, tls_context
+from freshrec.streams.kafka.faust_batches import App, BatchApp, BatchHandler
 
 STOP_SECONDS = 10
 log = logging.getLogger(__name__)
-
-
-class App(faust.App):
-    logger = logging.getLogger("faust.app")  # by default it is named after this module, and so escapes Faust's level
-
-    def _create_directories(self) -> None:
-        """They are for tables, which we have none of, and the working directory may be read-only."""
 
 
 def make_app(settings: KafkaSettings, group: str, kind: type[App] = App, **options: Any) -> faust.App:
@@ -50,8 +44,37 @@ def make_app(settings: KafkaSettings, group: str, kind: type[App] = App, **optio
     )
 
 
+def make_batch_app(group: str, settings: KafkaSettings, topics: Sequence[str], handler: BatchHandler) -> faust.App:
+    """An app whose one agent passes each fetch of the topics to `handler`."""
+    app = make_app(
+        settings,
+        group,
+        BatchApp,
+        consumer_auto_offset_reset="none",
+        broker_max_poll_records=None,
+        stream_wait_empty=False,
+    )
+    consumer: Any = app.consumer
+    consumer.handler = handler
+
+    @app.agent(app.topic(*topics, acks=False))
+    async def learn(stream: Any) -> AsyncIterator[None]:
+        async for event in stream.noack().events():
+            handler.process(event.message.value)
+            consumer.agent_is_idle.set()
+            yield
+
+    @app.task
+    async def between_batches() -> None:
+        while not app.should_stop:
+            handler.between_batches()
+            await asyncio.sleep(0.004)
+
+    return app
+
+
 async def run_app(app: faust.App, should_stop: Callable[[], bool]) -> BaseException | None:
-    """Returns what crashed the app, if anything did."""
+    """Runs the app until it crashes or `should_stop`. Returns what crashed it, if anything did."""
     starting = asyncio.ensure_future(app.start())
     try:
         while not (should_stop() or app.crashed or (starting.done() and starting.exception())):

@@ -1,12 +1,13 @@
-"""Makes Faust hand its agent a whole fetch as one message, read from the offsets that the store holds.
+"""Every use of Faust's and aiokafka's private API, which is why their versions are pinned.
 
-Faust spends about 50 µs on a message, and seeks to Kafka's committed offsets. This file changes both through
-private parts of Faust and aiokafka; that is why their versions are pinned.
+Faust spends about 50 µs on a message, and seeks to Kafka's committed offsets. The consumer here hands its agent a
+whole fetch as one message, and reads from the offsets that the store holds.
 """
 
 import asyncio
+import logging
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -18,27 +19,37 @@ from aiokafka.structs import ConsumerRecord, TopicPartition
 from faust.transport.drivers.aiokafka import Consumer
 from faust.types import TP
 
-from freshrec.core.settings.cluster import KafkaSettings
 from freshrec.streams.kafka.admin import Partition
-from freshrec.streams.kafka.faust_app import App, make_app
 from freshrec.streams.kafka.offsets import Fetched
 
 WAIT_SECONDS = 0.2
 UNWATCHED_SECONDS = 5  # a partition that was not polled for this long may have changed its leader and back
 
 
-class BatchTaker(Protocol):
-    def offsets(self, assigned: Collection[Partition], interrupted: Collection[Partition]) -> Mapping[Partition, int]:
-        """Where to read each partition from. Nothing, to pause. The `interrupted` may have been truncated."""
+class App(faust.App):
+    logger = logging.getLogger("faust.app")  # by default it is named after this module, and so escapes Faust's level
 
-    def take(self, fetched: Mapping[Partition, Fetched]) -> None: ...
+    def _create_directories(self) -> None:
+        """They are for tables, which we have none of, and the working directory may be read-only."""
+
+
+class BatchHandler(Protocol):
+    """What a batch app calls: a worker."""
+
+    def offsets(self, assigned: Collection[Partition], interrupted: Collection[Partition]) -> Mapping[Partition, int]:
+        """Returns the offsets to read from, or none to pause. `interrupted` partitions may have been truncated."""
+
+    def process(self, fetched: Mapping[Partition, Fetched]) -> None: ...
+
+    def between_batches(self) -> None:
+        """Called every few milliseconds, while no batch is being processed."""
 
 
 class _BatchConsumer(Consumer):
     """Fetches again only once the agent is done, and seeks wherever the agent did not end up past the last fetch."""
 
     logger = App.logger
-    taker: BatchTaker
+    handler: BatchHandler
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -61,7 +72,7 @@ class _BatchConsumer(Consumer):
                 async with asyncio.timeout(WAIT_SECONDS):
                     await self.agent_is_idle.wait()
         interrupted, self._interrupted = self._interrupted, set()
-        offsets = dict(self.taker.offsets({(tp.topic, tp.partition) for tp in active_partitions}, interrupted))
+        offsets = dict(self.handler.offsets({(tp.topic, tp.partition) for tp in active_partitions}, interrupted))
         if not offsets:
             await asyncio.sleep(WAIT_SECONDS)
             return {}
@@ -140,41 +151,10 @@ async def _report(consumer: Any, offsets: dict[TopicPartition, int]) -> None:
         await consumer.commit(offsets)
 
 
-class _BatchApp(App):
+class BatchApp(App):
     logger = App.logger
 
     def _new_transport(self) -> Any:
         transport: Any = super()._new_transport()
         transport.Consumer = _BatchConsumer
         return transport
-
-
-def make_batch_app(
-    group: str, settings: KafkaSettings, topics: Sequence[str], taker: BatchTaker, tend: Callable[[], None]
-) -> faust.App:
-    """`tend` is called every few milliseconds, between batches."""
-    app = make_app(
-        settings,
-        group,
-        _BatchApp,
-        consumer_auto_offset_reset="none",
-        broker_max_poll_records=None,
-        stream_wait_empty=False,
-    )
-    consumer: Any = app.consumer
-    consumer.taker = taker
-
-    @app.agent(app.topic(*topics, acks=False))
-    async def learn(stream: Any) -> AsyncIterator[None]:
-        async for event in stream.noack().events():
-            taker.take(event.message.value)
-            consumer.agent_is_idle.set()
-            yield
-
-    @app.task
-    async def between_batches() -> None:
-        while not app.should_stop:
-            tend()
-            await asyncio.sleep(0.004)
-
-    return app

@@ -1,13 +1,13 @@
 """Sends messages to Kafka and waits until they are durable."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from kafka import KafkaProducer
 from kafka.errors import KafkaError
 
-from freshrec.streams.batching import batches_by_size
+from freshrec.core.intake import cut
 from freshrec.streams.kafka.connection import MAX_MESSAGE_BYTES, TIMEOUT_MS, kafka_errors
 
 WINDOW_BYTES = 1 << 20  # sent before waiting, so that under a quota no message waits behind more than this
@@ -35,10 +35,10 @@ class Producer:
         self._lock = threading.Lock()
         self._producer: Any = None
 
-    def send(self, topic: str, messages: Iterable[Message]) -> None:
+    def send(self, topic: str, messages: Sequence[Message]) -> None:
         with kafka_errors("Write", f"the topic {topic}"):
-            for window in batches_by_size(messages, lambda message: len(message.value), WINDOW_BYTES):
-                self._send(topic, window)
+            for window in cut([len(message.value) for message in messages], WINDOW_BYTES):
+                self._send(topic, messages[window])
 
     def close(self) -> None:
         with self._lock:
@@ -46,7 +46,7 @@ class Producer:
         if producer:
             producer.close(timeout=1)
 
-    def _send(self, topic: str, messages: list[Message]) -> None:
+    def _send(self, topic: str, messages: Sequence[Message]) -> None:
         producer = self._producer or self._connect()
         try:
             for sent in [producer.send(topic, value, key, partition=number) for number, value, key in messages]:

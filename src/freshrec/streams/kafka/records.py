@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +11,10 @@ from freshrec.core.clock import stamp
 from freshrec.core.errors import Unavailable
 from freshrec.core.events import Event
 from freshrec.core.intake import Rejection, check_events, read_json
+from freshrec.core.ports import RecordMapper
 from freshrec.core.settings import Settings
-from freshrec.streams.kafka.log import Partition
-
-if TYPE_CHECKING:
-    from freshrec.importing.sources.topic import TopicMapper
+from freshrec.streams.kafka.admin import Partition
+from freshrec.streams.kafka.topics import input_topics
 
 
 class SourceUnavailable(Unavailable):
@@ -27,14 +26,14 @@ class SourceUnavailable(Unavailable):
 
 
 class RecordReader:
-    def __init__(self, settings: Settings) -> None:
-        self._feedback_types = frozenset(settings.weights)
-        self._mappers: dict[str, TopicMapper] = {}
-        if any(source.topic for source in settings.sources.values()):
-            from freshrec.importing.sources.topic import topic_mappers  # imports Polars, which is slow
+    """Decodes and checks records. A source topic's go through its mapper, and the main topic's are JSON events."""
 
-            self._mappers = topic_mappers(settings)
-        self.topics = list(dict.fromkeys([settings.kafka.topic, *self._mappers]))
+    def __init__(self, settings: Settings, mappers: Mapping[str, RecordMapper]) -> None:
+        for name, source in settings.sources.items():
+            if source.topic and source.topic not in mappers:
+                raise ValueError(f"source {name}: no mapper was given for its topic {source.topic}")
+        self._feedback_types, self._mappers = frozenset(settings.weights), mappers
+        self.topics = input_topics(settings)
 
     def read(self, fetched: Mapping[Partition, Sequence[Any]], now: float) -> tuple[list[list[Event]], list[Rejection]]:
         """Each partition's events, and all rejections. An event happened no later than its record arrived.

@@ -13,6 +13,13 @@ from freshrec.streams.stores.replica import check_restored
 ACCEPT_GAP = "to go on, stop the workers and run `freshrec worker --accept-gap`"
 
 
+def input_topics(settings: Settings) -> list[str]:
+    """The topics that workers read: the main one, and each that a source names."""
+    return list(
+        dict.fromkeys([settings.kafka.topic, *(each.topic for each in settings.sources.values() if each.topic)])
+    )
+
+
 def offset_cursor(partition: Partition) -> str:
     return f"offset:{partition[0]}:{partition[1]}"
 

@@ -16,7 +16,7 @@ class GroupCommit(Generic[Request, Reply]):
         self._waiting: deque[tuple[Request, Future[Reply]]] = deque()
 
     def submit(self, request: Request, handle: Callable[[list[Request]], list[Reply]]) -> Reply:
-        """Whoever gets the turn handles every request that waits, in order. If that raises, all of them raise."""
+        """The thread that gets the turn handles all waiting requests, in order. If that raises, they all raise."""
         own: Future[Reply] = Future()
         self._waiting.append((request, own))
         with self.turn:

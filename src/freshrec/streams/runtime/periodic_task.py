@@ -15,7 +15,7 @@ _running: "weakref.WeakSet[PeriodicTask]" = weakref.WeakSet()
 
 
 class PeriodicTask(threading.Thread):
-    """It ends once `stop` is set, or its object is collected."""
+    """The thread ends once `stop` is set, or its object is collected."""
 
     def __init__(self, method: Callable[[], None], pause: float, stop: threading.Event) -> None:
         super().__init__(name=f"freshrec {method.__name__.strip('_')}", daemon=True)

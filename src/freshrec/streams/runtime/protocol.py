@@ -1,4 +1,4 @@
-"""What serving needs of a home, embedded or scaled out."""
+"""What serving needs of a runtime, embedded or scaled out."""
 
 import threading
 from typing import Protocol
@@ -13,7 +13,7 @@ from freshrec.ranking.scoring import Scorer
 
 
 class Health(msgspec.Struct):
-    ready: bool  # it has loaded the models, and has caught up with the store
+    ready: bool  # the process has loaded the models, and has caught up with the store
     problem: str | None = None  # what is down, if anything
     lag: int | None = None  # records in the log that the store does not reflect yet, if known
     delay: float | None = None  # seconds from the arrival of the latest batch until it showed here
@@ -32,13 +32,13 @@ class Runtime(Protocol):
     def now(self) -> float: ...
 
     def stored_user(self, user: str) -> StoredUser:
-        """Raises `Unavailable`, and quickly, while the store is down."""
+        """Returns a user's state. Raises `Unavailable`, and quickly, while the store is down."""
 
     def ingest(self, intake: Intake, source: str) -> Receipt:
         """Blocks until the events are durable, or raises `Unavailable`. Rejections are counted and kept."""
 
     def health(self) -> Health:
-        """Does no I/O."""
+        """Returns the latest known health, with no I/O."""
 
     def close(self) -> None: ...
 

@@ -1,6 +1,5 @@
-"""A server's home when scaled out: it writes events to Kafka, follows Redis's stream, and reads users from Redis."""
+"""A scaled-out server's runtime. It sends events to Kafka, and reads the changelog and the users from Redis."""
 
-import gc
 import logging
 import threading
 import time
@@ -9,7 +8,7 @@ from contextlib import suppress
 from typing import Self
 
 from freshrec.core.clock import stamp, wall_time
-from freshrec.core.errors import FreshrecError, StateError, Unavailable
+from freshrec.core.errors import FreshrecError, Unavailable
 from freshrec.core.intake import Intake, Receipt
 from freshrec.core.ports import Commit
 from freshrec.core.settings import Settings
@@ -18,38 +17,36 @@ from freshrec.online_models.changes import AnyChange, Arrival, Counters, encode_
 from freshrec.online_models.shared import SharedModels
 from freshrec.ranking.scoring import Scorer
 from freshrec.streams.kafka.log import KafkaLog
-from freshrec.streams.kafka.records import RecordReader
-from freshrec.streams.kafka.topics import measure_lag, register_topics
+from freshrec.streams.kafka.topics import input_topics, measure_lag, register_topics
+from freshrec.streams.runtime.follower import RETRY_SECONDS, Follower
 from freshrec.streams.runtime.model_manager import ModelManager
 from freshrec.streams.runtime.protocol import Health, visible_items
 from freshrec.streams.stores.redis_store import RedisStore
-from freshrec.streams.stores.replica import Drift, Replica, check_restored
+from freshrec.streams.stores.replica import Replica, check_restored
 
-USER_TIMEOUT = 0.25  # a query waits this long for Redis; then all go without it until it is seen to be back
-RETRY_SECONDS = 0.5
+USER_TIMEOUT = 0.25  # a query waits this long for Redis; then queries go without Redis until it is back
 log = logging.getLogger(__name__)
 
 
 class ScaledRuntime:
-    """Starts, and goes on answering from what it has, whether or not Kafka and Redis can be reached."""
+    """The runtime starts, and answers from the models that it has, whether or not Kafka and Redis can be reached."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.lock = settings, threading.RLock()
         self.store, self._quick_store = RedisStore(settings.redis), RedisStore(settings.redis, USER_TIMEOUT)
-        self._log, self._topics = KafkaLog(settings.kafka), RecordReader(settings).topics
+        self._log, self._topics = KafkaLog(settings.kafka), input_topics(settings)
         self._neural = ModelManager(settings, self.store, self.lock, "elsewhere")
         self._scorer = Scorer(settings, SharedModels(settings))
-        self._replica: Replica | None = None
         self._has_loaded = False
-        self._redis_problem: str | None = None
         self._kafka_problem: str | None = None
         self._lag: int | None = None
         self._delay: float | None = None
         self._closed = threading.Event()
+        self._follower = Follower(self._load, self.lock, self._closed)
         try:
-            self._load()
+            self._follower.load()
         except Unavailable as error:
-            self._redis_problem = str(error)
+            self._follower.problem = str(error)
         self._threads = [threading.Thread(target=task, daemon=True) for task in (self._follow, self._watch_kafka)]
         for thread in self._threads:
             thread.start()
@@ -68,12 +65,12 @@ class ScaledRuntime:
         return wall_time()
 
     def stored_user(self, user: str) -> StoredUser:
-        if self._redis_problem:
-            raise Unavailable(self._redis_problem)
+        if self._follower.problem:
+            raise Unavailable(self._follower.problem)
         try:
             return unpack(self._quick_store.read(TABLES, [user]))
         except FreshrecError as error:
-            self._redis_problem = str(error)
+            self._follower.problem = str(error)
             raise Unavailable(str(error)) from None
 
     def ingest(self, intake: Intake, source: str) -> Receipt:
@@ -83,7 +80,7 @@ class ScaledRuntime:
         rejections = intake.rejections(source, now)
         self._log.send_dead(rejections)
         self._log.append(intake.events)
-        if rejections and not self._redis_problem:
+        if rejections and not self._follower.problem:
             counts = Counters(
                 [(("rejected", kind), count) for kind, count in Counter(r.kind for r in rejections).items()]
             )
@@ -93,13 +90,14 @@ class ScaledRuntime:
 
     def visible_items(self) -> list[str]:
         if not self._has_loaded:
-            raise Unavailable(self._redis_problem or "the models have not loaded")
+            raise Unavailable(self._follower.problem or "the models have not loaded")
         return visible_items(self)
 
     def health(self) -> Health:
-        """It stays ready through an outage or a reload, which befall all servers at once: it can still answer."""
+        """A server stays ready through an outage or a reload, because those hit all servers at once."""
         reloading = "the models are being reloaded" if self._has_loaded and self._replica is None else None
-        return Health(self._has_loaded, self._redis_problem or reloading or self._kafka_problem, self._lag, self._delay)
+        problem = self._follower.problem or reloading or self._kafka_problem
+        return Health(self._has_loaded, problem, self._lag, self._delay)
 
     def close(self) -> None:
         self._closed.set()
@@ -108,7 +106,16 @@ class ScaledRuntime:
         for part in (self._neural, self._log, self.store, self._quick_store):
             part.close()
 
-    def _load(self) -> None:
+    @property
+    def _replica(self) -> Replica | None:
+        """The replica that is being followed. Setting it to None starts a reload."""
+        return self._follower.state
+
+    @_replica.setter
+    def _replica(self, replica: Replica | None) -> None:
+        self._follower.state = replica
+
+    def _load(self) -> Replica:
         """The old models answer until the new ones have caught up."""
         self.store.size()
         check_restored(self.store)
@@ -119,29 +126,20 @@ class ScaledRuntime:
         if self._scorer.models.word_index.is_built:
             replica.models.word_index.build()
         with self.lock:
-            self._replica, self._scorer, self._has_loaded = replica, scorer, True
-        gc.collect()  # the old models hold cycles
+            self._scorer, self._has_loaded = scorer, True
+        return replica
 
     def _note_arrival(self, change: AnyChange) -> None:
         if isinstance(change, Arrival):
             self._delay = max(time.time() - change.time, 0)
 
     def _follow(self) -> None:
+        """A server outlasts every error of its follower, because it can still answer from the models that it has."""
         while not self._closed.is_set():
             try:
-                if self._replica is None:
-                    self._load()
-                else:
-                    self._replica.follow(self.lock, wait=0.01 if self._redis_problem else 0.5)
-                self._redis_problem = None
-            except Drift:
-                log.warning("reloading: the stream no longer continues from this server's copy")
-                self._replica = self._redis_problem = None  # Redis answers, so queries may read users meanwhile
+                self._follower.run()
             except FreshrecError as error:
-                if str(error) != self._redis_problem and not self._closed.is_set():
-                    log.log(logging.ERROR if isinstance(error, StateError) else logging.WARNING, "%s", error)
-                self._redis_problem = str(error)
-                self._closed.wait(RETRY_SECONDS)
+                self._follower.back_off(error)
             except Exception:  # or the server would go on answering from models that stand still
                 log.exception("reloading: a change could not be applied")
                 self._replica = None

@@ -21,12 +21,11 @@ from typing import Any
 
 from freshrec.core.clock import wall_time
 from freshrec.core.events import ITEM_TYPES, Event
-from freshrec.core.intake import EXCERPT_CHARACTERS, Rejection, decode_events, encode_events
+from freshrec.core.intake import EXCERPT_CHARACTERS, Rejection, cut, decode_events, encode_events
 from freshrec.core.keys import shard_of_key, shards_of
 from freshrec.core.ports import INBOX_PAGE, Commit, Store
 from freshrec.core.settings import Settings
 from freshrec.online_models.changes import Arrival
-from freshrec.streams.batching import batches_by_size
 from freshrec.streams.kafka.admin import Partition
 from freshrec.streams.kafka.catalogue_topic import CatalogueTopic
 from freshrec.streams.kafka.deployment import DEPLOYMENT, deployment_id
@@ -43,22 +42,26 @@ MAX_RECORD_BYTES = 32 << 20  # once decompressed
 
 
 class ShardWriter:
-    def __init__(self, settings: Settings, store: Store, log: KafkaLog, catalogue: CatalogueTopic) -> None:
+    """The single writer of the shards that are assigned to one worker."""
+
+    def __init__(
+        self, settings: Settings, store: Store, log: KafkaLog, catalogue: CatalogueTopic, reader: RecordReader
+    ) -> None:
         self._topic, self._store, self._log, self._catalogue = settings.kafka.topic, store, log, catalogue
         self.deployment = deployment_id(store)  # first: if Redis is emptied after this, no commit succeeds
         self._shard_count = register_topics(settings, store, log)
         self._catalogue_stamp = f"{self.deployment} {catalogue.create()}"
-        self._reader = RecordReader(settings)
+        self._reader = reader
         self.shards: list[int] = []
         self.offsets = Offsets(log, {}, ())
         self.paused = PausedSources()
         self.writer = Writer(settings, store, self._owns)
         self._cursors: dict[str, str] = {}
-        self._has_mail = False
-        self.is_alone = False  # it reads every partition, so there is no other worker to follow closely
+        self._may_have_messages = False
+        self.is_alone = False  # this worker reads every partition, so it has no other to follow closely
 
     def assign(self, partitions: Collection[Partition]) -> None:
-        """Whoever has partition n of the main topic owns shard n."""
+        """The worker that has partition n of the main topic owns shard n."""
         self.shards = sorted(n for topic, n in partitions if topic == self._topic and n < self._shard_count)
         stored = self._store.cursors()
         names = [*map(offset_cursor, partitions), *(f"shard:{shard}" for shard in self.shards)]
@@ -66,33 +69,33 @@ class ShardWriter:
         self.offsets = Offsets(self._log, stored, partitions)
         self.paused.keep({topic for topic, _ in partitions})
         self.writer.replica.catch_up()
-        self.writer.forget()
-        self._has_mail, self.is_alone = True, False
+        self.writer.reload_user_state()
+        self._may_have_messages, self.is_alone = True, False
         self._seed_catalogue({n for n in self.shards if stored.get(f"catalogue:{n}") != self._catalogue_stamp})
 
     def positions(self) -> dict[Partition, int]:
-        """Where to read each partition from that may be read now."""
+        """Returns the next offset of each partition that is not paused."""
         return {each: offset for each, offset in self.offsets.positions().items() if self.paused.is_due(each[0])}
 
-    def tend(self) -> None:
-        """Follows the other workers, and takes all that they have forwarded."""
-        self._has_mail |= self.writer.replica.catch_up()
-        while self._has_mail and self.shards and (inboxes := self._store.inboxes(self.shards)):
+    def catch_up(self) -> None:
+        """Applies the other workers' changes, and steps the events that they have forwarded to this worker."""
+        self._may_have_messages |= self.writer.replica.catch_up()
+        while self._may_have_messages and self.shards and (inboxes := self._store.inboxes(self.shards)):
             for part in _split_inboxes(inboxes):
                 runs = [decode_events(b"".join(messages)) for messages in part.values()]
                 self._step(interleave(runs), Commit(consumed={shard: len(found) for shard, found in part.items()}))
             if all(len(messages) < INBOX_PAGE for messages in inboxes.values()):
                 break
-        self._has_mail = False
+        self._may_have_messages = False
 
-    def take(self, fetched: Mapping[Partition, Fetched]) -> None:
-        if self._has_mail or not self.is_alone:
-            self.tend()
+    def process(self, fetched: Mapping[Partition, Fetched]) -> None:
+        if self._may_have_messages or not self.is_alone:
+            self.catch_up()
         failed: set[str] = set()
         for part in split_fetch(self.offsets.unread(fetched), COMMIT_BYTES):
             while part := {partition: each for partition, each in part.items() if partition[0] not in failed}:
                 try:
-                    self._take(part)
+                    self._process(part)
                     break
                 except SourceUnavailable as error:
                     self.paused.pause(error.topic, str(error))
@@ -102,7 +105,7 @@ class ShardWriter:
         while self.shards and self.writer.evict_users(recount=True):
             self._step([], Commit())
 
-    def _take(self, part: Mapping[Partition, Fetched]) -> None:
+    def _process(self, part: Mapping[Partition, Fetched]) -> None:
         now = wall_time()
         readable = {each: [r for r in own.records if _size(r) <= MAX_RECORD_BYTES] for each, own in part.items()}
         runs, rejections = self._reader.read(readable, now)
@@ -132,18 +135,18 @@ class ShardWriter:
         self._store.commit(Commit(expected=self._cursors, cursors=stamps))
 
     def _step(self, events: list[Event], commit: Commit) -> None:
-        away: defaultdict[int, list[Event]] = defaultdict(list)
-        self.writer.step(own := self._keep_own(events, away))
+        forwarded: defaultdict[int, list[Event]] = defaultdict(list)
+        self.writer.step(own := self._keep_own(events, forwarded))
         engine = self.writer.engine
-        self._keep_own(engine.handovers, away)
+        self._keep_own(engine.handovers, forwarded)
         engine.handovers = []
 
-        commit.rejections = commit.rejections + self.writer.take_rejections()
+        commit.rejections = commit.rejections + [rejection for _, rejection in self.writer.take_failures()]
         self._log.send_dead(commit.rejections)
         self._catalogue.uncommitted = {event.owner for event in own if event.type in ITEM_TYPES}
         self._catalogue.write(self.deployment, self.writer.replica.models, self._catalogue.uncommitted)
 
-        commit.forwarded = {shard: encode_events(theirs) for shard, theirs in away.items()}
+        commit.forwarded = {shard: encode_events(theirs) for shard, theirs in forwarded.items()}
         commit.expected = self._cursors
         commit.cursors |= dict.fromkeys((f"shard:{shard}" for shard in self.shards), secrets.token_hex(8))
         self.writer.write(self.writer.fill(commit))
@@ -152,13 +155,13 @@ class ShardWriter:
         if self.writer.replica.is_stale:
             raise Drift
 
-    def _keep_own(self, events: list[Event], away: defaultdict[int, list[Event]]) -> list[Event]:
+    def _keep_own(self, events: list[Event], forwarded: defaultdict[int, list[Event]]) -> list[Event]:
         if len(self.shards) == self._shard_count:
             return events
         own: list[Event] = []
         mine = set(self.shards)
         for event, shard in zip(events, shards_of([event.owner for event in events], self._shard_count), strict=True):
-            (own if shard in mine else away[shard]).append(event)
+            (own if shard in mine else forwarded[shard]).append(event)
         return own
 
     def _owns(self, key: int) -> bool:
@@ -171,11 +174,11 @@ def split_fetch(fetched: Mapping[Partition, Fetched], limit: int) -> Iterator[di
         yield dict(fetched)
         return
     runs = [zip(repeat(partition), own.records) for partition, own in fetched.items()]
-    merged = heapq.merge(*runs, key=lambda pair: pair[1].timestamp or 0)
+    merged = list(heapq.merge(*runs, key=lambda pair: pair[1].timestamp or 0))
     positions = {partition: own.start for partition, own in fetched.items()}
-    for batch in batches_by_size(merged, lambda pair: _size(pair[1]), limit):
+    for span in cut([_size(record) for _, record in merged], limit):
         records = defaultdict(list)
-        for partition, record in batch:
+        for partition, record in merged[span]:
             records[partition].append(record)
         part = {each: Fetched(positions[each], own[-1].offset + 1, own) for each, own in records.items()}
         positions |= {each: own.stop for each, own in part.items()}
@@ -185,10 +188,10 @@ def split_fetch(fetched: Mapping[Partition, Fetched], limit: int) -> Iterator[di
 
 def _split_inboxes(inboxes: Mapping[int, list[bytes]]) -> Iterator[dict[int, list[bytes]]]:
     schedule = zip_longest(*(zip(repeat(shard), messages) for shard, messages in inboxes.items()))
-    in_turn = (pair for pairs in schedule for pair in pairs if pair)
-    for batch in batches_by_size(in_turn, lambda pair: len(pair[1]), COMMIT_BYTES):
+    in_turn = [pair for pairs in schedule for pair in pairs if pair]
+    for span in cut([len(message) for _, message in in_turn], COMMIT_BYTES):
         part = defaultdict(list)
-        for shard, message in batch:
+        for shard, message in in_turn[span]:
             part[shard].append(message)
         yield part
 

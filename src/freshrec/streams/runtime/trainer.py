@@ -1,50 +1,36 @@
-"""The trainer of a scaled-out site: it follows the store's stream of changes, and publishes what it learns."""
+"""The trainer of a scaled-out site: it follows the changelog, and publishes the models that it trains."""
 
-import logging
 import threading
 
 from freshrec.core.clock import wall_time
-from freshrec.core.errors import Unavailable
 from freshrec.core.ports import Store
 from freshrec.core.settings import Settings
+from freshrec.streams.runtime.follower import Follower
 from freshrec.streams.runtime.model_manager import ModelManager
 from freshrec.streams.runtime.protocol import Health
 from freshrec.streams.stores.model_store import decoded
-from freshrec.streams.stores.replica import Drift, Replica
-
-WAIT = 0.25
-RETRY = 1.0
-
-log = logging.getLogger(__name__)
+from freshrec.streams.stores.replica import Replica
 
 
 class TrainerRuntime:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings, self._store, self._lock = settings, store, threading.RLock()
         self._neural = ModelManager(settings, store, self._lock, "dedicated")
-        self._replica: Replica | None = None
-        self._problem: str | None = None
+        self._follower: Follower | None = None
 
     def run(self, stop: threading.Event) -> None:
-        """Outlasts a store that is down, and reloads after a gap in its stream."""
+        """Trains until `stop` is set, through outages of the store and gaps in its changelog."""
+        self._follower = Follower(self._load, self._lock, stop)
         try:
-            while not stop.is_set():
-                try:
-                    self._follow()
-                    self._problem = None
-                except Drift:
-                    log.warning("the stream has a gap, so the shared models are loaded again")
-                    self._replica = None
-                except Unavailable as error:
-                    if self._problem is None:
-                        log.warning("waiting for the store: %s", error)
-                    self._problem = str(error)
-                    stop.wait(RETRY)
+            self._follower.run()
         finally:
             self._neural.close()
 
     def health(self) -> Health:
-        return Health(ready=self._replica is not None and self._problem is None, problem=self._problem)
+        if self._follower is None:
+            return Health(ready=False)
+        problem = self._follower.problem
+        return Health(ready=self._follower.state is not None and problem is None, problem=problem)
 
     def metrics(self) -> dict[str, float]:
         metrics: dict[str, float] = {}
@@ -56,10 +42,8 @@ class TrainerRuntime:
             metrics[f"{training.trainer.name}_refused_versions"] = training.refused
         return metrics
 
-    def _follow(self) -> None:
-        if (replica := self._replica) is None:
-            replica = Replica(self._settings, self._store)
-            with self._lock:
-                self._neural.attach(replica.models)
-            self._replica = replica
-        replica.follow(self._lock, WAIT)
+    def _load(self) -> Replica:
+        replica = Replica(self._settings, self._store)
+        with self._lock:
+            self._neural.attach(replica.models)
+        return replica

@@ -1,6 +1,5 @@
 """A worker: Faust consumes, a `ShardWriter` commits, and this file keeps both going through faults."""
 
-import gc
 import logging
 import threading
 import time
@@ -9,26 +8,25 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 
 from freshrec.core.errors import StateError, Unavailable
-from freshrec.core.ports import Conflict, Position
+from freshrec.core.ports import Position, RecordMapper
 from freshrec.core.settings import Settings
 from freshrec.streams.kafka import event_loop
 from freshrec.streams.kafka.admin import Partition
 from freshrec.streams.kafka.catalogue_topic import CatalogueTopic
 from freshrec.streams.kafka.connection import AccessDenied
 from freshrec.streams.kafka.deployment import DEPLOYMENT, replace_deployment_id, worker_group
-from freshrec.streams.kafka.faust_app import run_app
-from freshrec.streams.kafka.faust_batches import make_batch_app
+from freshrec.streams.kafka.faust_app import make_batch_app, run_app
 from freshrec.streams.kafka.log import KafkaLog
 from freshrec.streams.kafka.offsets import Fetched
 from freshrec.streams.kafka.records import RecordReader
 from freshrec.streams.kafka.topics import measure_lag, offset_cursor, register_topics
+from freshrec.streams.runtime.follower import RETRY_SECONDS, Reloader
 from freshrec.streams.runtime.model_manager import ModelManager
 from freshrec.streams.runtime.protocol import Health
 from freshrec.streams.runtime.shard_writer import ShardWriter
 from freshrec.streams.stores.redis_store import RedisStore
 from freshrec.streams.stores.replica import COMPACTION_BYTES, Drift
 
-RETRY_SECONDS = 0.5
 FULL = 0.9  # of Redis's `maxmemory`
 MAX_INBOX = 500  # messages that may wait for a shard before the others stop reading Kafka
 READY_SECONDS = 5  # a worker is caught up when it has everything that Kafka held this long ago
@@ -37,28 +35,30 @@ log = logging.getLogger(__name__)
 
 
 class Worker:
-    def __init__(self, settings: Settings, stop: threading.Event) -> None:
+    """`mappers` has one mapper for each topic that a source names."""
+
+    def __init__(self, settings: Settings, mappers: Mapping[str, RecordMapper], stop: threading.Event) -> None:
         self.settings, self._stop = settings, stop
+        self._reader = RecordReader(settings, mappers)
         self.store, self._log = RedisStore(settings.redis), KafkaLog(settings.kafka, SEND_TIMEOUT_MS)
         self._catalogue = CatalogueTopic(self._log)
-        self._patience = 3 * settings.kafka.session_timeout_ms / 1000
-        self._deployment = ""  # that the latest models belong to
-        self._topics = RecordReader(settings).topics
+        self._stall_seconds = 3 * settings.kafka.session_timeout_ms / 1000
+        self._deployment = ""  # the id of the deployment that the latest models belong to
+        self._topics = self._reader.topics
         self._lock = threading.RLock()
-        self._shards: ShardWriter | None = None
+        self._reloader = Reloader(self._load, stop, writes=True)
         self._assigned: Collection[Partition] | None = None
         self._background = ThreadPoolExecutor(1)
         self._fatal: Exception | None = None
-        self._problem: str | None = None
         self._pause: str | None = None
         self._denied: str | None = None
         self._lag: int | None = None
         self._stored: dict[Partition, int] = {}
-        self._retry_at = self._chores_at = self._caught_up_at = 0.0
-        self._moved_at = self._group_trailed_at = time.monotonic()
+        self._maintain_at = self._caught_up_at = 0.0
+        self._progress_at = self._group_trailed_at = time.monotonic()
 
     def run(self) -> None:
-        """Until `stop` is set. Raises `StateError` for what only an operator can mend, and waits out the rest."""
+        """Runs until `stop` is set. Raises `StateError` for a fault that needs an operator, and waits out others."""
         with ExitStack() as stack:
             for part in (self.store, self._log):
                 stack.enter_context(closing(part))
@@ -70,7 +70,7 @@ class Worker:
             while not self._should_end():
                 if self._loaded() and not self._denied:
                     deployment = self._deployment
-                    self._moved_at, self._assigned = time.monotonic(), None
+                    self._progress_at, self._assigned = time.monotonic(), None
                     crash = event_loop.run(self._consume(deployment))
                     if not self._should_leave(deployment):
                         log.warning("the consumer restarts", extra={"cause": repr(crash) if crash else "it stalled"})
@@ -79,7 +79,8 @@ class Worker:
                 raise self._fatal
 
     def health(self) -> Health:
-        problem = self._denied or self._problem or self._pause or next(iter(self._paused_topics().values()), None)
+        problem = self._denied or self._reloader.problem or self._pause
+        problem = problem or next(iter(self._paused_topics().values()), None)
         caught_up = time.monotonic() - self._caught_up_at < READY_SECONDS
         return Health(ready=self._shards is not None and problem is None and caught_up, problem=problem, lag=self._lag)
 
@@ -88,33 +89,35 @@ class Worker:
             if shards := self._loaded():
                 if assigned != self._assigned:
                     shards.assign(assigned)
-                    self._assigned, self._moved_at = assigned, time.monotonic()
+                    self._assigned, self._progress_at = assigned, time.monotonic()
                     log.info("assigned", extra={"shards": shards.shards})
                 shards.offsets.verify_again(interrupted)
                 return {} if self._pause else shards.positions()
         return {}
 
-    def take(self, fetched: Mapping[Partition, Fetched]) -> None:
+    def process(self, fetched: Mapping[Partition, Fetched]) -> None:
         with self._recovering():
             if self._shards and self._assigned is not None:
-                self._shards.take(fetched)
-                self._moved_at = time.monotonic()
+                self._shards.process(fetched)
+                self._progress_at = time.monotonic()
 
-    def tend(self) -> None:
+    def between_batches(self) -> None:
         with self._recovering():
             if self._shards and self._assigned is not None:
-                if (is_due := time.monotonic() > self._chores_at) or not self._shards.is_alone:
-                    self._shards.tend()
+                if (is_due := time.monotonic() > self._maintain_at) or not self._shards.is_alone:
+                    self._shards.catch_up()
                 if is_due:
                     self._shards.is_alone = bool(self._stored) and self._stored.keys() <= set(self._assigned)
-                    self._do_chores(self._shards)
+                    self._maintain(self._shards)
+
+    @property
+    def _shards(self) -> ShardWriter | None:
+        return self._reloader.state
 
     async def _consume(self, deployment: str) -> BaseException | None:
-        app = make_batch_app(
-            worker_group(self.settings, deployment), self.settings.kafka, self._topics, self, self.tend
-        )
+        app = make_batch_app(worker_group(self.settings, deployment), self.settings.kafka, self._topics, self)
         return await run_app(
-            app, lambda: self._should_leave(deployment) or time.monotonic() > self._moved_at + self._patience
+            app, lambda: self._should_leave(deployment) or time.monotonic() > self._progress_at + self._stall_seconds
         )
 
     def _should_leave(self, deployment: str) -> bool:
@@ -127,38 +130,34 @@ class Worker:
         return self._stop.is_set() or self._fatal is not None
 
     def _loaded(self) -> ShardWriter | None:
-        if self._shards is None and time.monotonic() > self._retry_at and not self._should_end():
+        if self._reloader.is_load_due and not self._should_end():
             with self._recovering():
-                self.store.size()
-                register_topics(self.settings, self.store, self._log)
-                measure_lag(self.store.cursors(), self._log, self._topics)
-                shards = ShardWriter(self.settings, self.store, self._log, self._catalogue)
-                if self._deployment not in ("", shards.deployment):
-                    log.warning("the store was emptied, replaced or copied, so this worker changes its consumer group")
-                self._deployment = shards.deployment
-                self._neural.attach(shards.writer.replica.models)
-                self._shards, self._assigned, self._problem = shards, None, None
-                gc.collect()  # the old models hold cycles
-                self._do_chores(shards)
-                self._moved_at = time.monotonic()
+                self._maintain(self._reloader.load())
+                self._progress_at = time.monotonic()
         return self._shards
+
+    def _load(self) -> ShardWriter:
+        self.store.size()
+        register_topics(self.settings, self.store, self._log)
+        measure_lag(self.store.cursors(), self._log, self._topics)
+        shards = ShardWriter(self.settings, self.store, self._log, self._catalogue, self._reader)
+        if self._deployment not in ("", shards.deployment):
+            log.warning("the store was emptied, replaced or copied, so this worker changes its consumer group")
+        self._deployment, self._assigned = shards.deployment, None
+        self._neural.attach(shards.writer.replica.models)
+        return shards
 
     @contextmanager
     def _recovering(self) -> Iterator[None]:
-        """Whatever went wrong, the memory is dropped: it may hold changes that the store does not."""
+        """Holds the lock. An exception that a reload cannot mend ends the worker."""
         try:
-            with self._lock:
+            with self._reloader.recovering(), self._lock:
                 yield
-        except (Conflict, Drift, Unavailable) as error:
-            self._shards = None
-            problem = str(error) or "the store has moved on, or back"
-            if problem != self._problem:
-                log.warning("reloading from the store", extra={"cause": problem})
-            self._problem, self._retry_at = problem, time.monotonic() + RETRY_SECONDS
         except Exception as error:
-            self._shards, self._fatal = None, error
+            self._reloader.state, self._fatal = None, error
 
-    def _do_chores(self, shards: ShardWriter) -> None:
+    def _maintain(self, shards: ShardWriter) -> None:
+        """Checks the deployment, applies back pressure, evicts users, and compacts the changelog when that is due."""
         if self.store.cursors().get(DEPLOYMENT) != shards.deployment:
             raise Drift
         used, limit = self.store.size()
@@ -167,7 +166,7 @@ class Worker:
         pause = pause or ("another worker is far behind" if backlog > MAX_INBOX else None)
         if pause and pause != self._pause:
             log.warning("paused", extra={"cause": pause})
-        self._pause, self._chores_at = pause, time.monotonic() + 0.25
+        self._pause, self._maintain_at = pause, time.monotonic() + 0.25
         if limit is None or used < limit:
             shards.evict_users()
         replica = shards.writer.replica
@@ -202,7 +201,7 @@ class Worker:
                     or self._shards is None
                     or (self._assigned is None and stored != self._stored)
                 ):
-                    self._moved_at = time.monotonic()
+                    self._progress_at = time.monotonic()
                 earlier, self._stored = {each: stored[each] + lag for each, lag in lags.items()}, stored
                 self._leave_shared_group(any(at > stored.get(each, at) for each, at in reported.items()))
                 self._denied = None
@@ -211,7 +210,7 @@ class Worker:
                     log.error("%s", error)
                     self._denied = str(error)
                 self._group_trailed_at = time.monotonic()
-                self._lag, self._moved_at = None, time.monotonic()
+                self._lag, self._progress_at = None, time.monotonic()
             except StateError as error:
                 self._fatal = error
             self._stop.wait(1)
@@ -224,9 +223,9 @@ class Worker:
         return self._log.group_offsets(worker_group(self.settings, self._deployment))
 
     def _leave_shared_group(self, is_ahead: bool) -> None:
-        """A group that stays ahead of the store has workers of another: one was copied from the other, id and all."""
+        """A group that stays ahead of the store includes workers of a copy of the store, with the same id."""
         if not is_ahead or self._pause or self._assigned is None or self._shards is None:
             self._group_trailed_at = time.monotonic()
-        elif time.monotonic() > self._group_trailed_at + self._patience:
+        elif time.monotonic() > self._group_trailed_at + self._stall_seconds:
             replace_deployment_id(self.store, self._deployment)
             self._group_trailed_at = time.monotonic()

@@ -1,4 +1,4 @@
-"""An engine joined to a store: what the embedded home and a worker share."""
+"""An engine joined to a store: what the embedded runtime and a worker share."""
 
 from collections.abc import Callable, Sequence
 from itertools import chain
@@ -21,7 +21,10 @@ STEP_EVENTS = 4096
 
 
 class Writer:
-    """`owns` and `pause` are the engine's."""
+    """Steps an engine, and commits its changes to a store.
+
+    `owns` tells by a user's key whether this writer owns that user. The engine calls `pause` to let queries in.
+    """
 
     def __init__(
         self,
@@ -36,8 +39,8 @@ class Writer:
         self._clock = WallClock()
         self._most_users = store.count("recent")  # an upper bound, which saves counting after each commit
 
-    def forget(self) -> None:
-        """Drops the cached users, and loads the label join of those that it owns now. Call when all is written."""
+    def reload_user_state(self) -> None:
+        """Drops the cached users, and loads the label join of the users it owns. All changes must be committed."""
         engine, pages = self.engine, self._store.scan(label_join.TABLE)
         rows = {name: row for page in pages for name, row in page.items() if self._owns(label_join.user_of(name))}
         engine.users.forget()
@@ -45,7 +48,7 @@ class Writer:
         engine.traffic.now = max(engine.traffic.now, engine.traffic.impressions.join.latest)
 
     def step(self, events: list[Event], times: Sequence[float] | None = None) -> int:
-        """`times` come from a clock that follows the events; without them the wall clock counts. Returns duplicates."""
+        """Applies events, and returns the number of duplicates. `times` replace the wall clock's, for a replay."""
         duplicates = 0
         for start in range(0, len(events), STEP_EVENTS):
             part = events[start : start + STEP_EVENTS]
@@ -74,7 +77,7 @@ class Writer:
         return users.state(user) if user in users.histories else unpack(store.read(TABLES, [user]))
 
     def user_with_key(self, key: int) -> str | None:
-        """For a deletion that an erased log holds only as a key. It reads the id of every user."""
+        """Finds the user of a deletion that an erased log holds only as a key. It scans all users."""
         stored = (user for page in self._store.scan("recent") for user in page)
         return next((user for user in chain(self.engine.users.histories, stored) if key_of(user) == key), None)
 
@@ -83,16 +86,13 @@ class Writer:
             self.engine.journal.count("rejected", rejection.kind)
 
     def take_failures(self) -> list[tuple[Event, Rejection]]:
-        """The events on which the engine has raised since the last call. It counts them as rejected."""
+        """Returns the events on which the engine has raised since the last call, and counts them as rejected."""
         failed = [
             (event, Rejection("engine", reason, encode_events([event]).decode()[:EXCERPT_CHARACTERS], wall_time()))
             for event, reason in self.engine.failures.take()
         ]
         self.count_rejections([rejection for _, rejection in failed])
         return failed
-
-    def take_rejections(self) -> list[Rejection]:
-        return [rejection for _, rejection in self.take_failures()]
 
     def fill(self, commit: Commit) -> Commit:
         """Adds all that has changed since the last call. If the commit is never written, this writer is stale.
@@ -112,7 +112,7 @@ class Writer:
         self.replica.wrote(self._store.commit(commit), len(commit.changes or b""))
 
     def evict_users(self, recount: bool = False) -> bool:
-        """Past the budget, deletes the least recently active of this writer's users. Call when all is written."""
+        """Deletes this writer's least recently active users beyond the budget. All changes must be committed."""
         self.engine.users.shrink()
         if self._most_users > self._user_budget or recount:
             self._most_users = self._store.count("recent")

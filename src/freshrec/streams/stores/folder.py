@@ -1,4 +1,4 @@
-"""The data folder of the embedded home."""
+"""The data folder of the embedded runtime."""
 
 from pathlib import Path
 

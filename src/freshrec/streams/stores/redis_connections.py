@@ -20,7 +20,7 @@ class CommandRefused(StateError):
 
 
 class RedisConnections:
-    """Safe to use from any thread."""
+    """A pool of connections that any thread may use."""
 
     def __init__(self, address: RedisAddress, timeout: float) -> None:
         self._address, self._pool = address, address.pool(timeout)
@@ -79,6 +79,6 @@ class RedisConnections:
 
 
 def _peer(connection: Any) -> object:
-    """None if another thread has closed it."""
+    """The address that a connection has reached, or None if another thread has closed the connection."""
     socket = connection._sock
     return socket and socket.getpeername()

@@ -1,4 +1,4 @@
-"""The state store of the scaled-out home."""
+"""The state store of the scaled-out runtime."""
 
 import re
 import secrets
@@ -103,11 +103,11 @@ class RedisStore:
         begin = ("EVAL", _BEGIN_BACKUP, 1, backup, _BACKUP_SECONDS)
         read = [("HGETALL", self._key("cursors")), ("HMGET", self._key("head"), "number", "token")]
         inboxes = [("LRANGE", self._key(f"inbox:{shard}"), 0, -1) for shard in shards]
-        is_first, words, head, *mail = self._send([("MULTI",), begin, *read, *inboxes, ("EXEC",)])[-1]
+        is_first, words, head, *messages = self._send([("MULTI",), begin, *read, *inboxes, ("EXEC",)])[-1]
         if not is_first:
             raise Unavailable(f"another backup is running, or ended abruptly less than {_BACKUP_SECONDS} s ago")
         try:
-            yield Frozen(_texts(words), _position(head), list(chain.from_iterable(mail)), self._frozen_rows())
+            yield Frozen(_texts(words), _position(head), list(chain.from_iterable(messages)), self._frozen_rows())
         finally:
             self._send([("UNLINK", backup)])
 
@@ -136,7 +136,7 @@ class RedisStore:
         ]
 
     def snapshot(self) -> tuple[Position, bytes] | None:
-        """Read a part at a time, so that Redis never buffers a second copy; again if a fold came in between."""
+        """Reads a part at a time, so that Redis buffers no second copy, and starts again after a compaction."""
         key = self._key("snapshot")
         while True:
             position, length = self._send([("LRANGE", key, 0, 1), ("LLEN", key)])

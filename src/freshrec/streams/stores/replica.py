@@ -1,4 +1,4 @@
-"""A process's copy of the shared models, kept in step with the store's stream."""
+"""A process's copy of the shared models, kept in step with the store's changelog."""
 
 from contextlib import AbstractContextManager, nullcontext, suppress
 
@@ -10,13 +10,13 @@ from freshrec.core.settings import Settings
 from freshrec.online_models.changes import decode_changes
 from freshrec.online_models.shared import SharedModels
 
-COMPACTION_BYTES = 32 << 20  # the shortest tail that is worth a snapshot
+COMPACTION_BYTES = 32 << 20  # the shortest changelog that is worth a snapshot
 RESTORING = "restoring"  # a cursor that is set while a backup is being restored
 _NO_LOCK = nullcontext()
 
 
 class Drift(Exception):
-    """The stream no longer continues from this copy: it was trimmed, or the store lost its recent past."""
+    """The changelog no longer continues from this copy: it was trimmed, or the store lost its recent past."""
 
 
 def layout_of(settings: Settings) -> dict[str, object]:
@@ -56,16 +56,16 @@ def check_layout(cursors: dict[str, str], settings: Settings) -> None:
 
 
 class Replica:
-    """Starts from the snapshot and the tail. After a `Drift`, make a new one."""
+    """The shared models, loaded from the snapshot and the changelog after it. After a `Drift`, make a new replica."""
 
     def __init__(self, settings: Settings, store: Store) -> None:
         self._store = store
         self._own: set[str] = set()  # entries that this process wrote, and so has applied already
-        self.is_stale = False  # the models hold something that the stream never will
+        self.is_stale = False  # the models hold something that the changelog never will
         claim(store, settings)
         while True:
             self.models, self.position = SharedModels(settings), Position()
-            self._snapshot_bytes = self._tail_bytes = 0
+            self._snapshot_bytes = self._changelog_bytes = 0
             if stored := store.snapshot():
                 self.position, self._snapshot_bytes = stored[0], len(stored[1])
                 self.models.load(stored[1])
@@ -76,10 +76,10 @@ class Replica:
                 return
             except Drift:
                 if (stored := store.snapshot()) is None or stored[0] == start:
-                    raise StateError("the store's stream of changes has a gap; restore a backup") from None
+                    raise StateError("the store's changelog has a gap; restore a backup") from None
 
     def catch_up(self) -> bool:
-        """Applies all that the stream holds now. Returns whether there was anything."""
+        """Applies all that the changelog holds now. Returns whether there was anything."""
         start = self.position
         self.advance_to(self._store.head())
         return self.position != start
@@ -113,22 +113,23 @@ class Replica:
                     with lock:
                         self.models.apply(change)
             self.position = position
-            self._tail_bytes += len(changes)
+            self._changelog_bytes += len(changes)
 
     def wrote(self, position: Position, size: int) -> None:
         """Notes an entry whose changes this process made."""
         if position.number == self.position.number + 1:
             self.position = position
-            self._tail_bytes += size
+            self._changelog_bytes += size
         else:
             self._own.add(position.token)
 
     def compaction_is_due(self, shortest: int = COMPACTION_BYTES, *, share: float = 1.0) -> bool:
-        """Whether the tail has passed a `share` of the snapshot. A fold pauses its writer; a tail slows each start."""
-        return not self._own and not self.is_stale and self._tail_bytes > max(shortest, share * self._snapshot_bytes)
+        """Whether the changelog has outgrown a `share` of the snapshot, and so slows each start."""
+        is_long = self._changelog_bytes > max(shortest, share * self._snapshot_bytes)
+        return is_long and not self._own and not self.is_stale
 
     def take_snapshot(self) -> tuple[Position, bytes]:
-        """Call only when the models hold no change that the stream lacks."""
+        """Dumps the models, which must hold no change that the changelog lacks."""
         snapshot = self.models.dump()
-        self._snapshot_bytes, self._tail_bytes = len(snapshot), 0
+        self._snapshot_bytes, self._changelog_bytes = len(snapshot), 0
         return self.position, snapshot

@@ -1,4 +1,4 @@
-"""The event log of the embedded home. A row holds one batch as JSON Lines; a position counts events."""
+"""The event log of the embedded runtime. A row holds one batch as JSON Lines; a position counts events."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -63,7 +63,7 @@ class SqliteLog:
         return dict(self.database.query("SELECT name, value FROM marks"))
 
     def begin_at(self, position: int) -> None:
-        """For a log that is behind its store, as after a restore."""
+        """Moves the end of a log that is behind its store, as after a restore."""
         self.end = max(self.end, position)
 
     def has_erasures(self) -> bool:

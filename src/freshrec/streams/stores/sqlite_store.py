@@ -1,4 +1,4 @@
-"""The state store of the embedded home."""
+"""The state store of the embedded runtime."""
 
 import secrets
 import sqlite3
@@ -44,7 +44,7 @@ _PAGE = 500
 
 
 class SqliteStore:
-    """With no path it lives in memory."""
+    """A store in one SQLite file, or in memory if there is no path."""
 
     def __init__(self, path: Path | None) -> None:
         self.database = Database(path, _SCHEMA, _SINCE_FORMAT_1)
@@ -101,9 +101,9 @@ class SqliteStore:
     @contextmanager
     def freeze(self) -> Iterator[Frozen]:
         with self.database.transaction():
-            mail = [each for (each,) in self.database.query("SELECT message FROM inboxes ORDER BY id")]
+            messages = [each for (each,) in self.database.query("SELECT message FROM inboxes ORDER BY id")]
             rows: Iterator[Rows] = ({table: dict(page)} for table in ROW_TABLES for page in self.scan(table))
-            yield Frozen(self.cursors(), self.head(), mail, rows)
+            yield Frozen(self.cursors(), self.head(), messages, rows)
 
     def head(self) -> Position:
         return Position(*self.database.query("SELECT number, token FROM head")[0])

@@ -6,17 +6,17 @@ from contextlib import closing
 import pytest
 import redis
 from kafka import TopicPartition
-from tests.streams.runtime.test_worker_faults import admin_of
 
 from freshrec.core.errors import StateError
 from freshrec.core.events import Event
 from freshrec.core.ports import Commit
 from freshrec.core.settings.sources import SourceSettings
+from freshrec.streams.admin.gaps import accept_gap, begin_rebuild
 from freshrec.streams.kafka.catalogue_topic import CatalogueTopic
-from freshrec.streams.kafka.gaps import accept_gap, begin_rebuild
 from freshrec.streams.kafka.topics import register_topics
 from freshrec.streams.runtime.writer import Writer
 from freshrec.streams.stores.replica import Replica
+from tests.streams.runtime.test_worker_faults import admin_of
 from tools.cluster import T0, Cluster, eventually, freeze, known_stream, resume
 from tools.services import Kafka
 

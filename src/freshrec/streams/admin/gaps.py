@@ -10,8 +10,7 @@ from freshrec.streams.kafka.admin import Partition
 from freshrec.streams.kafka.catalogue_topic import CatalogueTopic
 from freshrec.streams.kafka.log import KafkaLog
 from freshrec.streams.kafka.offsets import Fingerprint, fingerprint_cursor
-from freshrec.streams.kafka.records import RecordReader
-from freshrec.streams.kafka.topics import offset_cursor, register_topics
+from freshrec.streams.kafka.topics import input_topics, offset_cursor, register_topics
 from freshrec.streams.runtime.shard_writer import COMMIT_BYTES
 from freshrec.streams.runtime.writer import Writer
 from freshrec.streams.stores.redis_store import RedisStore
@@ -26,7 +25,7 @@ def accept_gap(settings: Settings) -> dict[Partition, int]:
             register_topics(settings, store, log)
         except StateError:
             return _begin_partial_rebuild(settings, store, log)
-        cursors, infos = store.cursors(), log.describe(RecordReader(settings).topics)
+        cursors, infos = store.cursors(), log.describe(input_topics(settings))
         starts, ends = log.offsets(infos, latest=False), log.offsets(infos, latest=True)
         moved = {}
         for partition, start in starts.items():
@@ -60,12 +59,12 @@ def _begin_partial_rebuild(settings: Settings, store: Store, log: KafkaLog) -> d
     _load_catalogue(settings, store, log)  # first, so that workers still refuse the store if this is interrupted
     register_topics(settings, store, log, partial=True)
     cursors = store.cursors()
-    partitions = log.offsets(log.describe(RecordReader(settings).topics), latest=False)
+    partitions = log.offsets(log.describe(input_topics(settings)), latest=False)
     return {each: offset for each in partitions if (offset := int(cursors.get(offset_cursor(each), 0)))}
 
 
 def _next_offset(log: KafkaLog, cursors: Mapping[str, str], partition: Partition, held: range) -> int | None:
-    """None if there is no gap."""
+    """Returns the offset to go on from, or None if there is no gap."""
     stored, last = int(cursors.get(offset_cursor(partition), 0)), Fingerprint.stored(cursors, partition)
     if stored < held.start:
         return held.start
