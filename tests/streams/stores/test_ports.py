@@ -66,7 +66,7 @@ def test_rows_hold_any_key_and_any_bytes(store):
     assert max(rows[key][0] for key in lowest) < 64
 
 
-def test_each_entry_names_the_one_before_and_a_fold_trims_them(store):
+def test_each_entry_names_the_one_before_and_a_compaction_trims_them(store):
     positions = [store.commit(Commit(changes=bytes([n]))) for n in range(3)]
     assert [tuple(entry) for entry in store.entries(1)] == [
         (positions[n], positions[n - 1].token, bytes([n])) for n in (1, 2)

@@ -1,6 +1,6 @@
 -- Makes an uploaded snapshot the stored one, and trims the changelog.
 --
--- KEYS: the upload, the snapshot, the stream. A snapshot is a list: its position's number and token, then its parts.
+-- KEYS: the upload, the snapshot, the changelog. A snapshot is a list: its position's number and token, then its parts.
 -- ARGV: the length that the upload must have; "1" to keep the entries since the snapshot that is replaced
 local position = redis.call('LRANGE', KEYS[1], 0, 1)
 local replaced = redis.call('LINDEX', KEYS[2], 0) or '0'
