@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from freshrec import InputError
 from freshrec.cli.running import JsonLines, secrets_of
 from freshrec.core.config import make_settings
-from freshrec.serving.monitoring.probes import serve_probes
+from freshrec.serving.http.probes import serve_probes
 from freshrec.streams.runtime.protocol import Health
 
 

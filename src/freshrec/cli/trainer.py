@@ -21,7 +21,7 @@ def trainer(settings: Settings) -> None:
         raise InputError("--redis is required: an embedded site trains inside `freshrec serve`")
 
     from freshrec.cli.running import start_logging, stop_event
-    from freshrec.serving.monitoring.probes import serve_probes
+    from freshrec.serving.http.probes import serve_probes
     from freshrec.streams.runtime.trainer import TrainerRuntime
     from freshrec.streams.stores.redis_store import RedisStore
 

@@ -16,7 +16,7 @@ from freshrec.core.settings import Settings
 def worker(settings: Settings, port: int | None, accept_gap: bool) -> None:
     """Learn from Kafka's events and keep the state in Redis."""
     from freshrec.cli.running import collect_rarely, start_logging, stop_event
-    from freshrec.serving.monitoring.probes import serve_probes
+    from freshrec.serving.http.probes import serve_probes
     from freshrec.serving.warming import warm_up
     from freshrec.streams.admin import gaps
     from freshrec.streams.runtime.worker import Worker

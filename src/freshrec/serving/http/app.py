@@ -20,10 +20,10 @@ from freshrec.serving.http.access import Refusal, Right
 from freshrec.serving.http.limits import held_body
 from freshrec.serving.http.pages import page_routes
 from freshrec.serving.http.parameters import read_object, read_options, read_pairs
+from freshrec.serving.http.probes import JSON, HealthMetrics, make_registry
 from freshrec.serving.http.service import LOADING, Service
 from freshrec.serving.http.spec import ITEMS_A_PAGE
 from freshrec.serving.monitoring.metrics import StatusMetrics
-from freshrec.serving.monitoring.probes import JSON, HealthMetrics, make_registry
 from freshrec.serving.monitoring.status import variants_of
 from freshrec.streams.runtime.protocol import Runtime, visible_items
 
