@@ -24,7 +24,7 @@ def values(running, topic):
     return [json.loads(record.value) for fetched in fetches for records in fetched.values() for record in records]
 
 
-def test_both_homes_give_the_same_counts_and_the_same_itemcf(running):
+def test_both_runtimes_give_the_same_counts_and_the_same_itemcf(running):
     events = known_stream(5000)
     workers = running.start(), running.start()
     running.wait_for_shares(*workers)
