@@ -52,6 +52,11 @@ def test_python_examples_run(page):
     exec(example, {})
 
 
+def test_the_plugin_page_s_example_runs_and_passes_its_contract_tests(tmp_path):
+    (tmp_path / "test_page.py").write_text("".join(blocks("docs/plugins.md", "python")))
+    assert " passed" in run_script("pytest test_page.py", tmp_path)
+
+
 def test_the_readme_s_server_example(tmp_path):
     [example] = [block for block in blocks("README.md", "sh") if "curl" in block]
     assert '"item":"moon"' in run_script(example, tmp_path)

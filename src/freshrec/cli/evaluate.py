@@ -12,6 +12,7 @@ from freshrec.cli.options import Command
 from freshrec.cli.source_options import with_sources
 from freshrec.core.config import load_settings
 from freshrec.core.errors import InputError
+from freshrec.core.plugins import load_plugins
 from freshrec.core.queries import MAX_N
 from freshrec.core.settings import Settings
 
@@ -35,7 +36,8 @@ def _load(file: str | None) -> Settings:
     from freshrec.serving.answers import check_scenarios
 
     try:
-        check_scenarios(settings := load_settings(file))
+        load_plugins(settings := load_settings(file))
+        check_scenarios(settings)
     except InputError as error:
         raise InputError(f"{file}: {str(error).removeprefix(f'{Path(file)}: ')}" if file else str(error)) from None
     return settings

@@ -1,18 +1,20 @@
 """Next-item evaluation: scores lists from the whole catalogue against the feedback that the user gave next."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
 from freshrec.core.keys import key_of
 from freshrec.core.methods import Options
+from freshrec.core.plugins import Rule
 from freshrec.core.queries import Result
 from freshrec.core.times import DAY, HOUR, MINUTE, format_duration
 from freshrec.evaluation.cases import Basket
 from freshrec.evaluation.metrics import top_n_metrics
-from freshrec.evaluation.report import LIVE, TRENDING, Board, System, Table, exact
+from freshrec.evaluation.report import LIVE, TRENDING, WITHOUT, Board, System, Table, exact
 from freshrec.recall.retriever import channel_names
 from freshrec.recommender import Recommender
 
@@ -102,11 +104,26 @@ class NextItem:
             results[name, None] = recommender.recommend(user, n, **own | self._scenario)
             for channel in channel_names(recommender.settings):
                 results[name, channel] = recommender.recall(user, n, **own | {"channels": [channel]})
+            for rule in recommender.runtime.scorer.plugin_rules:
+                with _without_rule(recommender, rule):
+                    results[name, WITHOUT + rule.name] = recommender.recommend(user, n, **own | self._scenario)
         return {system: _items(result) for system, result in results.items()}
 
     def _add(self, breakout: str, basket: Basket, lists: dict[System, list[str]], wanted: set[str]) -> None:
         for system, items in lists.items() if wanted else ():
             self._boards[breakout].add(system, basket.group, top_n_metrics(items, wanted, self._n))
+
+
+@contextmanager
+def _without_rule(recommender: Recommender, rule: Rule) -> Iterator[None]:
+    """Turns a plug-in rule off. Rules do not affect learning, so the list is that of a config without the rule."""
+    scorer = recommender.runtime.scorer
+    rules = scorer.plugin_rules
+    scorer.plugin_rules = tuple(each for each in rules if each is not rule)
+    try:
+        yield
+    finally:
+        scorer.plugin_rules = rules
 
 
 def _options(basket: Basket) -> Options:

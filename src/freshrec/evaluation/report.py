@@ -12,6 +12,7 @@ from freshrec.serving.monitoring.intervals import Estimate, Rate, difference, es
 
 TRENDING, LOGGED, CONSTANT = BASELINES = ("trending", "logged order", "constant rate")
 LIVE = "live"
+WITHOUT = "without "  # begins the part that is a config with one plug-in rule turned off
 LIST_DEPTH = 10  # of NDCG within a shown list
 
 System = tuple[str, str | None]  # a config or a baseline, and a part of it if any
@@ -19,7 +20,7 @@ System = tuple[str, str | None]  # a config or a baseline, and a part of it if a
 
 class Row(msgspec.Struct):
     name: str  # a config or a baseline
-    part: str | None  # a channel, or how stale the state was
+    part: str | None  # a channel, "without RULE", or how stale the state was
     metrics: dict[str, Estimate]
     differences: dict[str, dict[str, Estimate]]  # paired, by what it is compared with and then by metric
 
@@ -63,11 +64,13 @@ class Board:
             rates[metric].counts[group] += count
 
     def table(self, baselines: Sequence[str] = ()) -> Table | None:
-        """Builds the table. A config is compared with the `baselines` above it, and a stale state with the live one."""
+        """Compares a config with the `baselines` above it, and a stale state or a rule turned off with the config."""
         rows, cases = [], 0
         above: dict[System, dict[str, Rate]] = {}
         for (name, part), rates in self._rates.items():
             compared: dict[str, System] = {LIVE: (name, LIVE)} if part else {each: (each, None) for each in baselines}
+            if part and part.startswith(WITHOUT):
+                compared = {name: (name, None)}
             differences = {
                 label: {metric: difference(rate, above[other][metric]) for metric, rate in rates.items()}
                 for label, other in compared.items()

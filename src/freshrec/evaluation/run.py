@@ -1,6 +1,6 @@
 """Replays a log through one engine for each config, and scores each case just before the engines learn of it."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from freshrec.evaluation.cases import Cases
 from freshrec.evaluation.next_item import LAGS, NextItem
 from freshrec.evaluation.report import BASELINES, Report
 from freshrec.evaluation.shown_lists import ShownLists
+from freshrec.recall.plugin_calls import plugin_failures
 from freshrec.recommender import Recommender
 from freshrec.serving.monitoring.status import variants_of
 
@@ -41,7 +42,7 @@ def evaluate(read: Callable[[], Iterable[Event]], configs: Mapping[str, Settings
     cases = Cases(read(), next(iter(configs.values())).weights, options.queries, options.warm_up)
     if not cases.baskets:
         raise InputError(f"nothing to score: none of the log's {cases.events:,} valid events is positive feedback")
-    lags = _lags_within(cases)
+    lags, earlier_failures = _lags_within(cases), Counter(plugin_failures())
     with ExitStack() as stack:
         recommenders = {
             name: stack.enter_context(Recommender(clock="events", settings=settings))
@@ -65,6 +66,8 @@ def evaluate(read: Callable[[], Iterable[Event]], configs: Mapping[str, Settings
         )
     if missing := [format_duration(lag) for lag in LAGS if lag not in lags]:
         report.notes.append(f"the warm-up spans too little time to test state that is {' or '.join(missing)} old")
+    for name, count in (Counter(plugin_failures()) - earlier_failures).items():
+        report.notes.append(f"the plug-in {name} failed {count:,} times, and those lists were made without it")
     return report
 
 

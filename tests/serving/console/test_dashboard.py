@@ -12,6 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from freshrec import Unavailable
 from freshrec.online_models.changes import Outcomes
+from tests.plugin_support import Broken, Drop, Picks, table
 from tests.serving_support import KEYS, SITE, bearer, served
 from tests.support import click, impression, item
 
@@ -112,7 +113,7 @@ def test_looking_up_a_user_and_following_a_link_to_an_item(page, monkeypatch):
         def down(_):
             raise Unavailable("the store is down")
 
-        monkeypatch.setattr(site.runtime, "user_state", down)
+        monkeypatch.setattr(site.runtime, "stored_user", down)
         look_up(page, "user", "bo")
         expect(found).to_contain_text("the store is down")
 
@@ -183,3 +184,17 @@ def test_another_site_can_neither_write_to_nor_read_from_a_keyless_server(page, 
         assert page.evaluate(READ, [f"{site.url}/v1/user?user=ann", {}]) == "blocked"
         assert site.http.get("/v1/user?user=eve").status_code == 404
         assert 'freshrec_http_refusals_total{status="403"} 2.0' in site.http.get("/metrics").text
+
+
+def test_plugins_are_listed_with_their_failures(page):
+    with served(settings={"plugins": table(Picks, items=["moon"]) | table(Drop) | table(Broken)}) as site:
+        page.goto(site.url)
+        expect(page.locator("[data-item=moon]")).to_contain_text("picks")
+        expect(page.locator("#channels")).to_contain_text("picks")
+        expect(page.locator("#plugins tr", has_text="picks")).to_contain_text("channel")
+        expect(page.locator("#plugins tr", has_text="drop").locator(".good")).to_have_text("0")
+        expect(page.locator("#plugins tr", has_text="broken").locator(".bad")).to_be_visible()
+    with served() as site:
+        page.goto(site.url)
+        expect(page.locator("#usage")).to_contain_text("Items")
+        expect(page.get_by_role("heading", name="Plug-ins")).to_be_hidden()

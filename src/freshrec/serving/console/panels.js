@@ -40,6 +40,8 @@ export function showStatus(status) {
   panel("rejections", [status.rejections, status.rejected], rejections);
   panel("usage", status.usage, usage);
   panel("attachments", status.attachments, attachments);
+  panel("plugins", status.plugins, plugins);
+  byId("plugins").parentElement.hidden = !status.plugins.length;
 }
 
 function tiles({ events, served, health, shown, picked: clicked, join_rate }) {
@@ -78,6 +80,11 @@ function channels([counters, offered]) {
     rows.length > 0 && table(["Channel", "", "Share of offers"], rows),
     hint("Send impressions to see click rates."),
   ];
+}
+
+function plugins(all) {
+  const failed = (n) => el("span", `pill ${n ? "bad" : "good"}`, count(n));
+  return table(["Name", "Kind", "Failures"], all.map(({ name, kind, failures }) => [chip(name), kind, failed(failures)]));
 }
 
 function experiments(rows) {

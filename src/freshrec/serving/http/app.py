@@ -24,6 +24,7 @@ from freshrec.serving.http.probes import JSON, HealthMetrics, make_registry
 from freshrec.serving.http.service import LOADING, Service
 from freshrec.serving.http.spec import ITEMS_A_PAGE
 from freshrec.serving.monitoring.metrics import StatusMetrics
+from freshrec.serving.monitoring.plugins import PluginMetrics, plugin_statuses
 from freshrec.serving.monitoring.status import variants_of
 from freshrec.streams.runtime.protocol import Runtime, visible_items
 
@@ -119,9 +120,9 @@ def _data_routes(service: Service) -> list[HTTPRouteHandler]:
 
 
 def _operation_routes(service: Service) -> list[HTTPRouteHandler]:
-    registry = make_registry(
-        HealthMetrics(service.health), service.metrics, StatusMetrics(lambda: service.status_reader)
-    )
+    status_metrics = StatusMetrics(lambda: service.status_reader)
+    plugin_metrics = PluginMetrics(plugin["name"] for plugin in plugin_statuses(service.settings))
+    registry = make_registry(HealthMetrics(service.health), service.metrics, status_metrics, plugin_metrics)
 
     @get("/healthz")
     async def healthz() -> bytes:

@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 from freshrec.core.errors import InputError
 from freshrec.core.settings import Settings
 from freshrec.serving.http.access import Access, Refusal
+from freshrec.serving.monitoring.plugins import PluginMetrics
 from freshrec.streams.runtime.protocol import Health
 
 JSON = "application/json"
@@ -48,7 +49,7 @@ def serve_probes(
     settings: Settings, health: Callable[[], Health], metrics: Callable[[], dict[str, float]] | None = None
 ) -> ThreadingHTTPServer:
     """Listens at `server.host` and `server.port`, in a daemon thread. Where keys are set, /metrics needs one."""
-    access, registry = Access(settings.server), make_registry(HealthMetrics(health, metrics))
+    access, registry = Access(settings.server), make_registry(HealthMetrics(health, metrics), PluginMetrics())
 
     class Probe(BaseHTTPRequestHandler):
         timeout = 10

@@ -12,6 +12,7 @@ from prometheus_client import ProcessCollector
 from freshrec.core.assignment import Experiments
 from freshrec.core.errors import FreshrecError
 from freshrec.serving.monitoring.experiments import variant_report
+from freshrec.serving.monitoring.plugins import plugin_statuses
 from freshrec.streams.runtime.protocol import Runtime
 
 STORE_INTERVAL = 10.0  # seconds between counts of the store's users, since counting a large store is slow
@@ -110,6 +111,7 @@ class StatusReader:
             "picked": status.counters["picked",],
             "join_rate": status.join_rate,
             "channels": status.channels,
+            "plugins": plugin_statuses(self._runtime.settings),
             "variants": status.variants,
             "quality": status.quality,
             "attachments": status.attachments,
