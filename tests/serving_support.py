@@ -33,7 +33,7 @@ def bearer(scope):
 @contextmanager
 def served(events=SITE, loaded=True, settings=None, **server_settings):
     """Gives `http`, `url`, `runtime` and `service`, in memory on a free port."""
-    tree = {"embedding": {"enabled": False}, "server": {"port": 0, **server_settings}} | (settings or {})
+    tree = {"server": {"port": 0, **server_settings}} | (settings or {})
     settings = make_settings(tree)
     with (
         EmbeddedRuntime(settings) as runtime,

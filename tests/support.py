@@ -22,8 +22,8 @@ def ids(result):
 
 
 def ingested(events, clock="wall", **settings):
-    """An in-memory recommender that has taken `events`. It trains no towers unless `embedding` is given."""
-    recommender = Recommender(clock=clock, settings={"embedding": {"enabled": False}} | settings)
+    """An in-memory recommender that has taken `events`."""
+    recommender = Recommender(clock=clock, settings=settings)
     receipt = recommender.ingest(events)
     assert receipt.rejected == []
     return recommender

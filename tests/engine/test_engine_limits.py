@@ -44,7 +44,7 @@ FAULTS = {
 def test_an_exception_in_the_engine_rejects_its_event_alone(open_site, monkeypatch, fault):
     bad, *where = FAULTS[fault]
     failing(monkeypatch, *where)
-    site = open_site(embedding={"enabled": False})
+    site = open_site()
     site.ingest([item("a", price=1), click("u", "a"), click("v", "a"), bad, click("u", "b")], [click("u", "c")])
     assert site.history("u") == ["a", "b", "c"]
     assert [site.item(name)["counts"] for name in "abc"] == [{"click": 2}, {"click": 1}, {"click": 1}]
@@ -65,7 +65,7 @@ def test_the_receipt_names_the_event_on_which_the_engine_failed(monkeypatch):
 @pytest.mark.parametrize("clock", ["wall", "events"])
 def test_no_stored_value_grows_with_the_batch(monkeypatch, clock):
     monkeypatch.setattr(embedded, "CHECKPOINT_BYTES", 1 << 20)
-    settings = {"embedding": {"enabled": False}, "blend": {"budget": 0}}
+    settings = {"blend": {"budget": 0}}
     items = [item(f"i{n}", T0, text=f"{n} " + "x" * 14_000) for n in range(700)]
     baskets = [click(f"u{n}", None, T0 + n, items=[f"i{m}" for m in range(700)]) for n in range(60)]
     with Recommender("data", clock=clock, settings=settings) as recommender:
@@ -111,10 +111,10 @@ JOINS = {
 @pytest.mark.parametrize("case", JOINS)
 def test_a_restart_changes_nothing_that_the_ranker_learns(clock, case):
     first = [impression("w", ["a"], T0 + n) for n in range(5)]
-    settings, (before, after) = {"embedding": {"enabled": False}}, JOINS[case]
-    with Recommender("data", clock=clock, settings=settings) as recommender:
+    before, after = JOINS[case]
+    with Recommender("data", clock=clock) as recommender:
         recommender.ingest(first + before)
-    with Recommender("data", clock=clock, settings=settings) as recommender:
+    with Recommender("data", clock=clock) as recommender:
         recommender.ingest(after)
         assert ranker(recommender) == pytest.approx(ranker(ingested(first + before + after, clock)))
         assert sum(count for key, count in counters(recommender).items() if key[::2] == ("channel", "picked")) == 1
