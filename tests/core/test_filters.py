@@ -77,7 +77,8 @@ def test_times_compare_as_times_in_any_form(field, form):
         return sorted(ids(recommender.trending(filter={field: bounds}, at=at)))
 
     assert within(gte="-48h", lte="now") == ["new"]
-    assert within(gte="-48h", at=T0 + 48 * HOUR) == within(gt="+30m") == ["coming"]
+    assert within(gte="-48h", at=T0 + 48 * HOUR) == ["coming"]
+    assert within(gt="+30m") == ([] if field == "published" else ["coming"])  # no list has an unpublished item
     assert within(lt=format_time(T0 - HOUR)) == ["old"]
 
 
