@@ -95,7 +95,8 @@ def test_a_rebuild_takes_new_settings_and_an_export_replays_to_the_same_state(mo
         assert view(rebuilt) == original
 
 
-def test_an_import_is_still_known_after_a_restore():
+def test_an_import_is_still_known_after_a_restore(monkeypatch):
+    monkeypatch.setenv("FRESHREC_EMBEDDING_ENABLED", "false")  # a replay would wait for the towers to train
     Path("log.csv").write_text("user,item\n" + "".join(f"u,i{n % 60}\n" for n in range(3000)))
     run("replay", "log.csv", "--type", "click", "--to", "data")
     run("backup", "state.zip", "--data", "data")
