@@ -67,7 +67,7 @@ def test_it_answers_as_the_recommender_does(client):
 
 
 def test_rejections_keep_their_places_across_batches(client):
-    events = [click(1, 1), item("a", price=float("nan")), click(2, 1), click(3, 1, type="clik"), "text", click(4, 1)]
+    events = [click(1, 1), item("a", price=float("inf")), click(2, 1), click(3, 1, type="clik"), "text", click(4, 1)]
     receipt = client.ingest(events)
     assert receipt == ingested([]).ingest(events)
     assert [index for index, _ in receipt.rejected] == [1, 3, 4]

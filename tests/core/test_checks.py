@@ -29,7 +29,7 @@ from tests.support import click, ingested, item
         (click("u", None, items=list(range(1001))), "items: has 1001 entries"),
         (click("u", "a", position=-1), "position: must be a whole number"),
         ({"type": "merge", "user": "u"}, "from: is missing"),
-        (item("a", size={"w": 1}), "fields: size: must be text, a number"),
+        (item("a", size=[{"w": 1}]), "fields: size: must be text, a number"),
         (item("a", price=float("inf")), "fields: price: must be a finite number"),
         (item("a", hidden="maybe"), "fields: hidden: must be true or false"),
         (item("a", expires="soon"), "fields: expires: 'soon' is neither"),

@@ -1,7 +1,8 @@
 """The one shape of an event, and the checks that every event passes whichever way it arrives."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from datetime import date
 from decimal import Decimal
 from numbers import Integral, Real
@@ -16,6 +17,7 @@ MAX_ID_BYTES = 256
 MAX_REQUEST_BYTES = 8192
 MAX_ITEMS = 1000
 MAX_FIELDS = 200
+MAX_FIELD_DEPTH = 4
 MAX_VALUES = 4096
 MAX_FIELD_BYTES = 256 * 1024
 MAX_QUERY_BYTES = 1024
@@ -26,9 +28,11 @@ BUILT_IN_TYPES = UPDATE_TYPES | {"impression"}
 # Events that only the product makes. No check lets one in from outside.
 HANDOVER = "(handover)"  # a merged user's state or late event, on its way to its new owner
 ERASED = "(erased)"  # holds the place of a deleted user's event in the embedded log
+_FLAT_TYPES = frozenset({str, int, float, bool, list, type(None)})
 _PLAIN_KEYS = frozenset({"type", "user", "item", "time", "id"})
 
 Fields = dict[str, Any]
+ItemEntry = tuple[str, Mapping[str, Any]]  # an object in `items`, after its id
 T = TypeVar("T")
 
 
@@ -53,6 +57,12 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     public_arrival: float | None = msgspec.field(default=None, name="_public_arrival")
     # It came with no time, or with one in the future, so it overrides whatever arrived before it.
     undated: bool = msgspec.field(default=False, name="_undated")
+    value: float | None = None  # what the feedback was worth in all
+    quantity: float | None = None
+    # What the entries of `items` gave beside their ids, by item.
+    item_values: dict[str, float] | None = msgspec.field(default=None, name="_values")
+    item_quantities: dict[str, float] | None = msgspec.field(default=None, name="_quantities")
+    item_fields: dict[str, Fields] | None = msgspec.field(default=None, name="_item_fields")
 
     @property
     def owner(self) -> str:
@@ -107,10 +117,19 @@ def checked(raw: Mapping[str, Any], key: str, check: Callable[[Any], T]) -> T | 
 
 
 def _add_details(event: Event, raw: Mapping[str, Any]) -> None:
-    if items := checked(raw, "items", check_ids):
+    items, entries = checked(raw, "items", check_entries) or ([], [])
+    if items:
         if event.item is not None and event.type not in ITEM_TYPES:
             raise InputError("items: give either item or items, not both")
         event.items = items
+    if event.type == "impression":
+        entries = entries or _packed_entries(raw, items, fields="_item_fields")
+        event.item_fields = (fields_by_item(entries) or None) if entries else None
+    elif event.type not in BUILT_IN_TYPES:
+        event.value, event.quantity = checked(raw, "value", _check_amount), checked(raw, "quantity", _check_amount)
+        if entries := entries or _packed_entries(raw, items, value="_values", quantity="_quantities"):
+            event.item_values = _totals(entries, "value") or None
+            event.item_quantities = _totals(entries, "quantity") or None
     event.position = checked(raw, "position", _check_position)
     event.request = checked(raw, "request", lambda value: check_id(value, MAX_REQUEST_BYTES))
     event.scenario = checked(raw, "scenario", check_id)
@@ -121,6 +140,72 @@ def _add_details(event: Event, raw: Mapping[str, Any]) -> None:
     event.merged_from = checked(raw, "from", check_id)
     event.public_arrival = checked(raw, "_public_arrival", parse_time)
     event.undated = raw.get("_undated") is True
+
+
+def check_entries(values: object) -> tuple[list[str], list[ItemEntry]]:
+    """Checks a list of ids and of objects such as {"item": "a17"}. Returns all the ids, and the objects."""
+    items, entries = [], []
+    for place, value in enumerate(_check_sequence(values, MAX_ITEMS)):
+        if type(value) is str or not isinstance(value, Mapping):
+            items.append(check_id(value))
+            continue
+        try:
+            if (item := checked(value, "item", check_id)) is None:
+                raise InputError("item: is missing")
+        except InputError as error:
+            raise InputError(f"entry {place}: {error}") from None
+        items.append(item)
+        entries.append((item, value))
+    return items, entries
+
+
+def fields_by_item(entries: list[ItemEntry]) -> dict[str, Fields]:
+    """The fields that hold for one list alone. A null counts as not given, and an item's first fields win."""
+    found: dict[str, Fields] = {}
+    for item, entry in entries:
+        fields = _checked_entry(item, entry, "fields", _check_item_fields) or {}
+        if given := {name: value for name, value in fields.items() if value is not None}:
+            found.setdefault(item, given)
+    if len(msgspec.json.encode(found)) > MAX_FIELD_BYTES:
+        raise InputError(f"items: has more than {MAX_FIELD_BYTES} bytes of fields")
+    return found
+
+
+def _totals(entries: list[ItemEntry], key: str) -> dict[str, float]:
+    """The sum of `key` over each item's entries."""
+    totals: dict[str, float] = {}
+    for item, entry in entries:
+        if (amount := _checked_entry(item, entry, key, _check_amount)) is not None:
+            totals[item] = totals.get(item, 0.0) + amount
+            _checked_entry(item, {key: totals[item]}, key, _check_amount)
+    return totals
+
+
+def _checked_entry(item: str, entry: Mapping[str, Any], key: str, check: Callable[[Any], T]) -> T | None:
+    try:
+        return checked(entry, key, check)
+    except InputError as error:
+        raise InputError(f"items: {item}: {error}") from None
+
+
+def _packed_entries(raw: Mapping[str, Any], items: list[str], **names: str) -> list[ItemEntry]:
+    """The entries of an encoded `Event`, which holds each of their keys in an object of its own, under `names`."""
+    entries: list[ItemEntry] = []
+    for key, name in names.items():
+        if by_item := checked(raw, name, _check_object):
+            entries += [(item, {key: by_item[item]}) for item in dict.fromkeys(items) if item in by_item]
+    return entries
+
+
+def _check_amount(value: object) -> float | None:
+    """A finite number, or text that is one. NaN and empty text, which tables give for no value, are None."""
+    if isinstance(value, str) and not value:
+        return None
+    if isinstance(value, Real | Decimal | str) and not isinstance(value, bool):
+        with suppress(ValueError, OverflowError):
+            if not math.isinf(number := float(value)):
+                return None if math.isnan(number) else number
+    raise InputError("must be a finite number")
 
 
 def _require_subjects(event: Event) -> None:
@@ -157,12 +242,22 @@ def check_id(value: object, limit: int = MAX_ID_BYTES) -> str:
 
 
 def check_ids(values: object, limit: int = MAX_ITEMS) -> list[str]:
+    return [check_id(value) for value in _check_sequence(values, limit)]
+
+
+def _check_sequence(values: object, limit: int) -> Collection[object]:
     values = _plain(values)
     if not isinstance(values, list | tuple | set | frozenset):
         raise InputError(f"must be a list, not {type(values).__name__}")
     if len(values) > limit:
         raise InputError(f"has {len(values)} entries; the limit is {limit}")
-    return [check_id(value) for value in values]
+    return values
+
+
+def _check_object(value: object) -> Mapping[Any, Any]:
+    if not isinstance(value, Mapping):
+        raise InputError(f"must be an object, not {type(value).__name__}")
+    return value
 
 
 def check_query_text(value: object) -> str:
@@ -188,17 +283,40 @@ def _check_position(value: object) -> int:
 
 
 def check_fields(fields: object) -> Fields:
-    if not isinstance(fields, Mapping):
-        raise InputError(f"must be an object, not {type(fields).__name__}")
-    if len(fields) > MAX_FIELDS:
-        raise InputError(f"has {len(fields)} fields; the limit is {MAX_FIELDS}")
+    """Nested fields get dotted names, and a field that is NaN counts as not given.
+
+    >>> check_fields({"stock": {"north": 3}, "price": math.nan})
+    {'stock.north': 3}
+    """
+    flat = _check_object(fields)
+    if not _FLAT_TYPES.issuperset(map(type, flat.values())):
+        flat = dict(_flattened(flat))
+    if len(flat) > MAX_FIELDS:
+        raise InputError(f"has {len(flat)} fields; the limit is {MAX_FIELDS}")
     clean = {
-        check_id(name): value if type(value) is str and value.isascii() else checked(fields, name, _check_value)
-        for name, value in fields.items()
+        check_id(name): value if type(value) is str and value.isascii() else checked(flat, name, _check_value)
+        for name, value in flat.items()
+        if type(value) is str or not _is_nan(value)
     }
     if len(msgspec.json.encode(clean)) > MAX_FIELD_BYTES:
         raise InputError(f"is larger than {MAX_FIELD_BYTES} bytes")
     return clean
+
+
+def _flattened(fields: Mapping[Any, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
+    for name, value in fields.items():
+        path = prefix + check_id(name)
+        if not isinstance(value, Mapping):
+            yield path, value
+        elif depth < MAX_FIELD_DEPTH:
+            yield from _flattened(value, f"{path}.", depth + 1)
+        else:
+            raise InputError(f"{path}: is nested more than {MAX_FIELD_DEPTH} levels deep")
+
+
+def _is_nan(value: object) -> bool:
+    """Also true for pandas' NaT, which is a date."""
+    return value.is_nan() if isinstance(value, Decimal) else isinstance(value, float | date | Real) and value != value
 
 
 def _check_value(value: object) -> Any:

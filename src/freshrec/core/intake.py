@@ -148,5 +148,10 @@ def read_rows(events: Any) -> Iterable[object]:
     if rows and "fields" in rows[0]:
         for row in rows:
             if isinstance(row["fields"], dict):
-                row["fields"] = {name: value for name, value in row["fields"].items() if value is not None}
+                row["fields"] = _without_nulls(row["fields"])
     return rows
+
+
+def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    given = {name: value for name, value in fields.items() if value is not None}
+    return {name: _without_nulls(value) if isinstance(value, dict) else value for name, value in given.items()}
