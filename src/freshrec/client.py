@@ -87,6 +87,8 @@ class Client(QueryMethods):
         # As checked, since JSON has no dates, durations or NumPy numbers. The server parses the filter again.
         given = {name: getattr(query, name) for name, value in options.items() if value is not None}
         given |= {"filter": options.get("filter"), "seen": {name: min(s, 1e15) for name, s in query.seen.items()}}
+        if own := query.item_fields:
+            given["items"] = [{"item": item, "fields": own[item]} if item in own else item for item in query.items]
         return self._read(self._send("POST", f"/v1/{kind}", content=_encode(given)), Result)
 
     def _post_events(self, body: bytes, _count: int) -> Receipt:

@@ -35,9 +35,21 @@ class QueryMethods:
         """Candidates (200 by default) before ranking. Named `channels` answer alone, with no fallback."""
         return self._ask("recall", {"user": user, "n": n, **options})
 
-    def rank(self, user: Id | None, items: Sequence[Id], n: int | None = None, **options: Unpack[Options]) -> Result:
-        """The caller's own candidates, best first and each once."""
-        return self._ask("rank", {"user": user, "items": items, "n": n, **options})
+    def rank(
+        self,
+        user: Id | None,
+        items: Sequence[Id | Mapping[str, Any]],
+        n: int | None = None,
+        *,
+        ordered: bool | None = None,
+        **options: Unpack[Options],
+    ) -> Result:
+        """The caller's own candidates, best first and each once.
+
+        An item may be {"item": ID, "fields": {...}}, with fields that hold for this list alone. `ordered` says that
+        the given order is evidence.
+        """
+        return self._ask("rank", {"user": user, "items": items, "n": n, "ordered": ordered, **options})
 
     def similar(
         self, item: Id | Sequence[Id], n: int | None = None, user: Id | None = None, **options: Unpack[Options]

@@ -10,11 +10,14 @@ from freshrec.core.errors import InputError, unknown
 from freshrec.core.events import (
     MAX_REQUEST_BYTES,
     Fields,
+    ItemEntry,
+    check_entries,
     check_fields,
     check_id,
     check_ids,
     check_query_text,
     checked,
+    fields_by_item,
 )
 from freshrec.core.filters import Condition, parse_filter
 from freshrec.core.times import parse_duration, parse_time
@@ -42,6 +45,8 @@ class Query(msgspec.Struct):
     scenario: str | None = None
     after: str | None = None
     explain: bool = False
+    ordered: bool = False  # of `rank`, as is the next: the order of `items` is evidence
+    item_fields: dict[str, Fields] = {}  # by item, those that hold for this list alone
 
 
 class Explanation(msgspec.Struct):
@@ -77,6 +82,11 @@ def _check_list(value: object, limit: int = MAX_N) -> list[str]:
     return check_ids([value] if is_one else value, limit)
 
 
+def _check_candidates(value: object) -> tuple[list[str], list[ItemEntry]]:
+    is_one = isinstance(value, str | Mapping) or not hasattr(value, "__iter__")
+    return check_entries([value] if is_one else value)
+
+
 def _check_seen(value: object) -> dict[str, float]:
     if not isinstance(value, Mapping):
         raise InputError('must be an object such as {"purchase": "3d"}')
@@ -105,6 +115,7 @@ OPTIONS: dict[str, Callable[[Any], Any]] = {
     "scenario": check_id,
     "after": lambda value: check_id(value, MAX_REQUEST_BYTES),
     "explain": _check_switch,
+    "ordered": _check_switch,
 }
 _SUBJECTS = {"rank": "items", "similar": "items", "search": "text"}
 
@@ -117,7 +128,12 @@ def check_query(kind: Kind, options: Mapping[str, Any]) -> Query:
         option = "items" if name == "item" and subject == "items" else name
         if option not in OPTIONS or (option in _SUBJECTS.values() and option != subject):
             raise unknown(f"option of {kind}", name, OPTIONS.keys() - ({"items", "text"} - {subject}))
-        if value is not None:
+        if option == "ordered" and value is not None and kind != "rank":
+            raise InputError("ordered: is an option of rank alone")
+        if value is not None and option == "items" and kind == "rank":
+            query.items, entries = checked(options, name, _check_candidates) or ([], [])
+            query.item_fields, subject = fields_by_item(entries), None
+        elif value is not None:
             setattr(query, option, checked(options, name, OPTIONS[option]))
             subject = None if option == subject else subject
     if subject:

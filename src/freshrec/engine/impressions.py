@@ -11,10 +11,12 @@ from freshrec.core.keys import key_of, keys_of
 from freshrec.core.settings import Settings
 from freshrec.engine.feedback import FeedbackRun
 from freshrec.engine.journal import Journal
+from freshrec.engine.list_examples import ListTrainer
 from freshrec.engine.sampling import is_sampled
 from freshrec.engine.user_cache import Users
 from freshrec.engine.users import Notes, ShownList
 from freshrec.engine.variants import Variants
+from freshrec.online_models.catalogue.list_fields import ListFields
 from freshrec.online_models.changes import LabelledList, Searched, Shown
 from freshrec.online_models.linear.label_join import LabelJoin
 from freshrec.online_models.linear.labelled_lists import erased, outcomes_of
@@ -37,6 +39,7 @@ class Impressions:
         self._settings, self._models, self._scorer = settings, models, scorer
         self._users, self._journal = users, journal
         self._variants = Variants(settings, journal)
+        self._list_trainer = ListTrainer(models, journal)
         self.join = LabelJoin(models.learners["ranker"], settings.ranker.wait)
         self.searches: list[Searched] = []  # clicks that a query drew
 
@@ -106,7 +109,8 @@ class Impressions:
             self.join.advance(now)
             if channel := self.join.click((user, list_key, item)):
                 self._journal.count("channel", channel, "picked")
-        return not found and weight > 0 and self._models.counters["lists",] > 0
+                self._list_trainer.click(self.join.list_of((user, list_key, item)), item, asked is not None)
+        return not found and self._models.counters["lists",] > 0
 
     def report_searches(self) -> None:
         """Applies the clicks that searches drew. Call it once their feedback has been applied."""
@@ -148,14 +152,21 @@ class Impressions:
             item_features[place] = np.frombuffer(known, item_features.dtype, 1, signals.nbytes)[0]
         self.join.advance(now)
         scored = self._scorer.blended(request, candidates, keys, item_features)
+        if event.item_fields:
+            given = {key_of(item): fields for item, fields in event.item_fields.items()}
+            own = [given.get(item, {}) for _, _, item in shown]
+            scored.list_fields = ListFields(self._models.fields, candidates.slots, own)
         matrix, channels = self._scorer.rank_wide(scored, places), self._scorer.main_channels(scored)
         for channel, count in Counter(channels).items():
             self._journal.count("channel", channel, "shown", by=count)
+        list_inputs = self._list_trainer.example(event, scored)
         for place in clicked.nonzero()[0]:
             self._journal.count("channel", channels[place], "picked")
+            if list_inputs:
+                self._list_trainer.learn(list_inputs, int(place), clicked.tolist())
         deep = self._scorer.deep
         labelled = deep.labelled(key_of(str(shown[0])), request, keys, matrix, scored.logits) if deep else None
-        self.join.show(shown, matrix.examples, clicked, channels, event.time or 0.0, now, labelled)
+        self.join.show(shown, matrix.examples, clicked, channels, event.time or 0.0, now, labelled, list_inputs)
 
     def _count(self, variant: str | None, user: int, what: str, count: int) -> None:
         self._journal.count(what, by=count)

@@ -7,6 +7,7 @@ import numpy as np
 from freshrec.core.events import Event
 from freshrec.core.plugins import load_plugins
 from freshrec.core.settings import Settings
+from freshrec.online_models.catalogue.list_fields import ListFields
 from freshrec.online_models.shared import SharedModels
 from freshrec.ranking.blend import Blend, Blended
 from freshrec.ranking.deep.ranker import LoadedDeepRanker
@@ -35,6 +36,7 @@ class Scored:
     ranker_features: FeatureMatrix | None = None
     lifts: np.ndarray | None = None  # what a deep ranker added to FTRL's log-odds
     penalties: np.ndarray | None = None  # what the user's dislikes took from them
+    list_fields: ListFields | None = None  # the items' fields, where the list has some of its own
 
 
 class Scorer:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from freshrec.core.clock import SKEW, wall_time
 from freshrec.core.filters import Condition
 from freshrec.online_models.catalogue.fields import NUMBER, TIME, as_number, as_text, field_code, is_label, text_code
 from freshrec.online_models.catalogue.item_row import DATED, DELETED, DESCRIBED, HIDDEN, PUBLIC
+from freshrec.online_models.catalogue.list_fields import ListFields
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.kernels import kernel, prefetch
@@ -80,6 +82,20 @@ class Eligibility:
     def matches(self, conditions: Sequence[Condition], slots: np.ndarray) -> np.ndarray:
         """Which of some allowed items also meet other conditions."""
         return _judged(self.arrays._replace(forbidden=0, ranges=_compile(conditions, self.arrays.now)), slots)
+
+    def for_list(self, fields: ListFields) -> "Eligibility":
+        """Returns a check that takes indexes into a list in place of slots, and reads the list's fields."""
+        check, barred = copy(self), self.arrays.barred[fields.slots]
+        items = fields.restrict(self.arrays.items[fields.slots])
+        check.arrays = self.arrays._replace(items=items, barred=barred, fields=fields.arrays)
+        return check
+
+    def narrowed(self, conditions: Sequence[Condition]) -> "Eligibility":
+        """Returns a check that also requires other conditions."""
+        check = copy(self)
+        check._conditions, check._pool = [*self._conditions, *conditions], None
+        check.arrays = self.arrays._replace(ranges=_compile(check._conditions, self.arrays.now))
+        return check
 
     def pool(self) -> np.ndarray:
         """Slots in rising order, among which are all eligible items. They are few if the filter is narrow."""

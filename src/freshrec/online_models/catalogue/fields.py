@@ -3,6 +3,7 @@
 import re
 from array import array
 from bisect import bisect_left, insort
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -94,6 +95,26 @@ def _parse(name: str, value: str | float) -> _Parsed:
 _parse_cached = lru_cache(1 << 14, typed=True)(_parse)
 
 
+def _cells(fields: Fields, number_of: Callable[[Tag], int], untagged: set[str]) -> list[tuple[int, int, float]]:
+    """Adds to `untagged` each field with a value that its tag does not find."""
+    cells: list[tuple[int, int, float]] = []
+    for name, values in fields.items():
+        if name == "embedding":
+            continue
+        code = field_code(name)
+        for place, value in enumerate(_distinct(values) if isinstance(values, list) else [values]):
+            is_short = not isinstance(value, str) or len(value) <= MAX_TAG_CHARACTERS
+            measure, hashed, text, is_misspelled = (_parse_cached if is_short else _parse)(name, value)
+            if measure:
+                cells.append((code, *measure))
+            tag = number_of((name, text)) if text and place < MAX_TAGS_A_FIELD else TEXT
+            if hashed:
+                cells.append((code, tag, hashed))
+            if tag == TEXT or is_misspelled:
+                untagged.add(name)
+    return cells
+
+
 class ItemFields(Model):
     """Short texts and booleans are tags, and so are numbers in a field named like a category or an id."""
 
@@ -117,13 +138,14 @@ class ItemFields(Model):
     def tags_of(self, slot: int) -> set[int]:
         return {tag for tag in self.cells.row(slot)["tag"].tolist() if tag >= 0}
 
+    def cells_of(self, fields: Fields) -> list[tuple[int, int, float]]:
+        """The cells of fields that are not stored. A tag that no stored item has is only text."""
+        return _cells(fields, lambda tag: self.number_of.get(tag, TEXT), set())
+
     def put(self, slot: int, fields: Fields) -> None:
         old = self.tags_of(slot) if self.packed[slot] else set()
         self.packed[slot] = _encode(fields) if fields else None
-        cells: list[tuple[int, int, float]] = []
-        for name, value in fields.items():
-            if name != "embedding":
-                self._add_cells(cells, name, _distinct(value) if isinstance(value, list) else [value])
+        cells = _cells(fields, self._number, self.untagged)
         new = {tag for _, tag, _ in cells if tag >= 0}
         for tag in new - old:
             insort(self.postings[tag], slot)
@@ -156,19 +178,6 @@ class ItemFields(Model):
         self.tag_sizes = resized(np.array([len(each) for each in self.postings], np.int32), 2 * len(tags) + 256)
         self.number_of = {tag: number for number, tag in enumerate(self.tags) if self.postings[number]}
         self._free = [number for number, each in enumerate(self.postings) if not each]
-
-    def _add_cells(self, cells: list[tuple[int, int, float]], name: str, values: list) -> None:
-        code = field_code(name)
-        for place, value in enumerate(values):
-            is_short = not isinstance(value, str) or len(value) <= MAX_TAG_CHARACTERS
-            measure, hashed, text, is_misspelled = (_parse_cached if is_short else _parse)(name, value)
-            if measure:
-                cells.append((code, *measure))
-            tag = self._number((name, text)) if text and place < MAX_TAGS_A_FIELD else TEXT
-            if hashed:
-                cells.append((code, tag, hashed))
-            if tag == TEXT or is_misspelled:
-                self.untagged.add(name)
 
     def _number(self, tag: Tag) -> int:
         number = self.number_of.get(tag)

@@ -61,6 +61,7 @@ class ListExamples(Row):
     due: float
     labelled: LabelledList | None  # the same list in a deep ranker's form, without labels
     learned: bool = False
+    list_inputs: bytes = b""  # the list ranker's example
 
     @property
     def examples(self) -> Examples:
@@ -69,7 +70,8 @@ class ListExamples(Row):
 
     @property
     def size(self) -> int:
-        return (2 if self.labelled else 1) * len(self.features) + _ITEM_OVERHEAD * (len(self.items) + 4)
+        overhead = _ITEM_OVERHEAD * (len(self.items) + 4)
+        return (2 if self.labelled else 1) * len(self.features) + len(self.list_inputs) + overhead
 
 
 AnyRow = EarlyClick | ListExamples
@@ -117,12 +119,16 @@ class LabelJoin:
         time: float,
         now: float,
         labelled: LabelledList | None = None,
+        list_inputs: bytes = b"",
     ) -> None:
         (user, key, _), items = shown[0], [item for _, _, item in shown]
         packed = examples.features[: examples.ends[-1]].tobytes(), examples.ends.tobytes(), examples.offsets.tobytes()
-        self.add(
-            ListExamples(user, key, items, time, 0, *packed, labels.tolist(), channels, now + self._wait, labelled)
-        )
+        row = ListExamples(user, key, items, time, 0, *packed, labels.tolist(), channels, now + self._wait, labelled)
+        row.list_inputs = list_inputs
+        self.add(row)
+
+    def list_of(self, shown: Shown) -> ListExamples | None:
+        return row if isinstance(row := self._find(shown), ListExamples) else None
 
     def note_early(self, shown: Shown, time: float, features: bytes) -> None:
         self.add(EarlyClick(shown[0], shown[1], [shown[2]], time, 0, features))

@@ -11,7 +11,7 @@ MAX_PARAMETERS = 12_000
 ID_LISTS = frozenset({"item", "items", "recent", "exclude"})  # an id may hold commas, so these repeat the key
 NAME_LISTS = frozenset({"channels", "fields"})
 OBJECTS = frozenset({"filter", "seen", "context"})
-_SCALARS: dict[str, type] = {"n": int, "explain": bool}
+_SCALARS: dict[str, type] = {"n": int, "explain": bool, "ordered": bool}
 
 
 def read_pairs(query_string: bytes) -> list[tuple[str, str]]:

@@ -24,6 +24,9 @@ _IDS = {"type": "array", "items": _ID, "maxItems": queries.MAX_N}
 _TEXT = {"type": "string", "maxLength": events.MAX_QUERY_BYTES}
 _TIME = {"type": ["string", "number"]}
 _FIELDS = {"type": "object", "maxProperties": events.MAX_FIELDS}
+_AMOUNTS = {name: {"type": "number"} for name in ("value", "quantity")}
+_ENTRY = {"type": "object", "required": ["item"], "properties": {"item": _ID, "fields": _FIELDS}}
+_EVENT_ENTRY = _ENTRY | {"properties": {"item": _ID, "fields": _FIELDS, **_AMOUNTS}}
 _OPTIONS: dict[str, tuple[Schema, str]] = {
     "user": (_ID, "Whom the list is for."),
     "n": ({"type": "integer", "minimum": 0, "maximum": queries.MAX_N}, "How many items."),
@@ -41,6 +44,10 @@ _OPTIONS: dict[str, tuple[Schema, str]] = {
     "after": (_REQUEST, "An earlier result's `request`, for the next page."),
     "explain": ({"type": "boolean"}, "Adds the history items and the terms behind each entry."),
 }
+_RANK_OPTIONS: dict[str, tuple[Schema, str]] = {
+    "ordered": ({"type": "boolean"}, "The given order is evidence, as a search engine's is."),
+}
+_CANDIDATES = _IDS | {"items": {"anyOf": [_ID, _ENTRY]}, "description": "Ids, or objects with fields for this list."}
 _EVENT = {
     "type": "object",
     "required": ["type"],
@@ -48,7 +55,8 @@ _EVENT = {
         "type": {"type": "string", "examples": ["click", *sorted(events.BUILT_IN_TYPES)]},
         **dict.fromkeys(("user", "item", "id", "scenario", "variant", "from"), _ID),
         "time": _TIME,
-        "items": _IDS | {"maxItems": events.MAX_ITEMS},
+        "items": {"type": "array", "items": {"anyOf": [_ID, _EVENT_ENTRY]}, "maxItems": events.MAX_ITEMS},
+        **_AMOUNTS,
         "position": {"type": "integer", "minimum": 0},
         "request": _REQUEST,
         "query": _TEXT,
@@ -122,10 +130,12 @@ def openapi() -> Schema:
 def _query(kind: queries.Kind, result: Schema) -> Schema:
     subject = {"rank": ["items"], "similar": ["items"], "search": ["text"]}.get(kind, [])
     options = {name: _OPTIONS[name] for name in _OPTIONS if name in subject or name not in ("items", "text")}
+    options |= _RANK_OPTIONS if kind == "rank" else {}
     summary = (getattr(QueryMethods, kind).__doc__ or "").splitlines()[0]
     parameters = [_parameter(name, *option, required=name in subject) for name, option in options.items()]
     by_body = _guarded("read", summary, result)
     properties = {name: schema | {"description": meaning} for name, (schema, meaning) in options.items()}
+    properties |= {"items": _CANDIDATES} if kind == "rank" else {}
     _add_body(by_body, {"type": "object", "properties": properties, "required": subject, "additionalProperties": False})
     return {"get": _guarded("read", summary, result, *parameters), "post": by_body}
 

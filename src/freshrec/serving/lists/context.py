@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from freshrec.core.events import Fields
+from freshrec.core.filters import Condition
 from freshrec.core.queries import Entry, Explanation, Query
+from freshrec.online_models.catalogue.list_fields import ListFields
 from freshrec.ranking.scoring import Scorer
 from freshrec.recall.candidates import Candidates
 from freshrec.recall.request import RequestContext
@@ -34,6 +37,22 @@ class Recalled(NamedTuple):
     keys: np.ndarray
     names: list[str] | None = None  # the candidates' ids, where some may not be in the catalogue
     relevance: np.ndarray | None = None  # of a search: [candidate, source]
+    fields: ListFields | None = None  # of a caller's list that is ordered or has fields of its own
+    given: np.ndarray | None = None  # the candidates' positions in an ordered list
+
+    def fields_of(self, context: ListContext, index: int) -> Fields:
+        return self.fields.of(index) if self.fields else context.scorer.models.fields.of(self.candidates.slots[index])
+
+    def cells_of(self, context: ListContext, index: int) -> np.ndarray:
+        stored = context.scorer.models.fields.cells
+        return self.fields.row(index) if self.fields else stored.row(self.candidates.slots[index])
+
+    def matches(self, context: ListContext, conditions: list[Condition]) -> np.ndarray:
+        """Which candidates meet the conditions."""
+        eligibility, slots = context.request.eligibility, self.candidates.slots
+        if self.fields:
+            return eligibility.for_list(self.fields).matches(conditions, np.arange(len(slots)))
+        return eligibility.matches(conditions, slots)
 
 
 class Scores(NamedTuple):

@@ -14,6 +14,8 @@ from freshrec.recall.search import find_matches
 from freshrec.serving.lists import recall_steps, scoring_steps
 from freshrec.serving.lists.context import ListContext, Page
 from freshrec.serving.lists.exclusions import exclude_items
+from freshrec.serving.lists.interests import FIRST_PAGE, Interests
+from freshrec.serving.lists.list_scoring import by_list_ranker
 from freshrec.serving.lists.paging import served_before
 from freshrec.serving.lists.scenarios import Plan
 from freshrec.serving.lists.selection import reserve_slots, select
@@ -23,8 +25,11 @@ def recommend(context: ListContext) -> Page:
     exclude_items(context, seen_for=math.inf)
     context.scorer.recall.gather(context.request)
     reserved = reserve_slots(context, for_fresh=True)
+    (interests := Interests(context)).offer()
     recalled = recall_steps.from_channels(context, recall_steps.offering_channels(context), reserved)
-    return select(context, reserved, recalled, scoring_steps.by_ranker, padding_last=True)
+    return select(
+        context, reserved, recalled, interests.steering(scoring_steps.by_ranker, context.n), padding_last=True
+    )
 
 
 def recall(context: ListContext) -> Page:
@@ -33,15 +38,21 @@ def recall(context: ListContext) -> Page:
     named = recall_steps.named_channels(context)
     context.scorer.recall.gather(context.request, named)
     reserved = reserve_slots(context, for_fresh=True)
+    (interests := Interests(context)).offer()
     recalled = recall_steps.from_channels(context, recall_steps.offering_channels(context), reserved, pad=False)
-    return select(context, reserved, recalled, scoring_steps.by_mixture if named else scoring_steps.by_blend)
+    score = interests.steering(scoring_steps.by_mixture if named else scoring_steps.by_blend, context.n)
+    return select(context, reserved, recalled, score)
 
 
 def rank(context: ListContext) -> Page:
     exclude_items(context, seen_for=0)
     context.scorer.recall.gather(context.request)
     recalled = recall_steps.from_caller(context)
-    return select(context, reserve_slots(context), recalled, scoring_steps.by_ranker, max_depth=0)
+    has_details = context.query.ordered or context.query.item_fields
+    score: scoring_steps.ScoringStep = by_list_ranker if has_details else scoring_steps.by_ranker
+    if not context.query.ordered:
+        score = Interests(context).steering(score, min(context.n, FIRST_PAGE))
+    return select(context, reserve_slots(context), recalled, score, max_depth=0)
 
 
 def similar(context: ListContext) -> Page:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from freshrec.core.keys import keys_of
+from freshrec.online_models.catalogue.list_fields import ListFields
 from freshrec.online_models.feedback_types import kind_code
 from freshrec.online_models.users.history import ENTRY
 from freshrec.recall.candidates import Candidates
@@ -64,15 +65,28 @@ def from_matches(context: ListContext, matches: Matches, reserved: ReservedSlots
 
 def from_caller(context: ListContext) -> RecallStep:
     """Takes the query's own items. An unknown item has no slot to exclude, so it is excluded by its id."""
-    request, catalogue, excluded = context.request, context.scorer.models.catalogue, set(context.query.exclude)
-    names = [item for item in dict.fromkeys(context.query.items) if item not in excluded]
+    query, request, models, fields = context.query, context.request, context.scorer.models, None
+    names, excluded = list(dict.fromkeys(query.items)), set(query.exclude)
     keys = keys_of(names)
-    slots = catalogue.slots.find(keys)
-    allowed = request.eligibility.allows_given(slots) & ~catalogue.is_withdrawn(keys, request.now)
+    slots = models.catalogue.slots.find(keys)
+    if query.ordered or query.item_fields:
+        fields = ListFields(models.fields, slots, [query.item_fields.get(name, {}) for name in names])
+        allowed = request.eligibility.for_list(fields).allows_given(np.arange(len(names)))
+    else:
+        allowed = request.eligibility.allows_given(slots)
+    allowed &= ~models.catalogue.is_withdrawn(keys, request.now)
+    if excluded:
+        allowed &= np.array([name not in excluded for name in names], np.bool_)
     if len(context.served):
         allowed &= ~np.isin(keys.astype(np.uint32), context.served)
-    names = [name for name, is_allowed in zip(names, allowed.tolist(), strict=True) if is_allowed]
-    return lambda _: Recalled(context.scorer.recall.describe(request, slots[allowed]), keys[allowed], names)
+    kept = allowed.nonzero()[0]
+    return lambda _: Recalled(
+        context.scorer.recall.describe(request, slots[kept]),
+        keys[kept],
+        [names[index] for index in kept.tolist()],
+        fields=fields.only(kept) if fields else None,
+        given=kept if query.ordered else None,
+    )
 
 
 def as_clicks(items: list[str], now: float) -> np.ndarray:

@@ -5,10 +5,10 @@ import time
 import numpy as np
 
 from freshrec.core.queries import Entry
+from freshrec.core.request_ids import new_request
 from freshrec.ranking.scoring import DEPTH
 from freshrec.recall.candidates import Candidates
 from freshrec.serving.lists.context import ListContext, Page, Recalled, Scores
-from freshrec.serving.lists.paging import new_request
 from freshrec.serving.lists.recall_steps import RecallStep, named_channels
 from freshrec.serving.lists.scoring_steps import ScoringStep
 from freshrec.serving.rules.arrangement import arrange
@@ -49,7 +49,7 @@ def select(
         recall_end = time.perf_counter()
         scores, slots = score(context, recalled), recalled.candidates.slots
         for conditions, factor in context.plan.boosts:
-            scores.values[context.request.eligibility.matches(conditions, slots)] *= factor
+            scores.values[recalled.matches(context, conditions)] *= factor
         if padding_last:
             _demote_padding(context, recalled.candidates, scores.values)
         scoring_end = time.perf_counter()
@@ -57,7 +57,8 @@ def select(
         if not len(order) < context.n <= len(slots) or depth >= min(max_depth, len(context.scorer.models.catalogue)):
             break
         depth = min(8 * depth, max_depth)
-    entries, request_id = _entries(context, recalled, scores, order), new_request(context.served, recalled.keys[order])
+    entries, given = _entries(context, recalled, scores, order), recalled.given
+    request_id = new_request(context.served, recalled.keys[order], None if given is None else given[order])
     seconds = recall_end - context.started, scoring_end - recall_end, time.perf_counter() - scoring_end
     return Page(request_id, entries, context.personal, seconds)
 
@@ -77,12 +78,12 @@ def _apply_rules(context: ListContext, reserved: ReservedSlots, recalled: Recall
         indexes = np.fromiter(kept, np.int64)
         # The later rules go by score, so they get the plug-ins' scores sorted into the plug-ins' order.
         falling = np.sort(list(kept.values()))[::-1].clip(min=0)
-        order = _arranged(context, reserved, Candidates(*(each[indexes] for each in recalled.candidates)), falling)
+        order = _arranged(context, reserved, recalled, falling, indexes)
         if len(order) >= context.n or count >= len(scores):
             scores[indexes] = list(kept.values())
             return indexes[order].tolist()
         count *= 8
-    return _arranged(context, reserved, recalled.candidates, scores)
+    return _arranged(context, reserved, recalled, scores)
 
 
 def _reranked(
@@ -94,7 +95,7 @@ def _reranked(
     def entry_of(index: int, score: float) -> Entry:
         slot, channels = candidates.slots[index], scorer.recall.names_of(int(candidates.offers[index]))
         item = recalled.names[index] if recalled.names else scorer.models.catalogue.names[slot]
-        return Entry(item, score, channels, scorer.models.fields.of(slot))
+        return Entry(item, score, channels, recalled.fields_of(context, index))
 
     order = np.argsort(-scores, kind="stable")
     best = order[(np.arange(len(order)) < count) | (candidates.offers[order] & scorer.recall.fresh.bit > 0)]
@@ -105,9 +106,21 @@ def _reranked(
     return kept
 
 
-def _arranged(context: ListContext, reserved: ReservedSlots, candidates: Candidates, scores: np.ndarray) -> list[int]:
+def _arranged(
+    context: ListContext,
+    reserved: ReservedSlots,
+    recalled: Recalled,
+    scores: np.ndarray,
+    only: np.ndarray | None = None,
+) -> list[int]:
+    """With `only`, it arranges those candidates, and both `scores` and the result refer to them."""
+    candidates = recalled.candidates if only is None else Candidates(*(each[only] for each in recalled.candidates))
+
+    def cells_of(index: int) -> np.ndarray:
+        return recalled.cells_of(context, index if only is None else only[index])
+
     assigned = reserved.assign(candidates, scores)
-    return arrange(context.scorer.models, context.plan.rules, candidates.slots, scores, context.n, assigned)
+    return arrange(context.scorer.models, context.plan.rules, candidates.slots, scores, context.n, assigned, cells_of)
 
 
 def _entries(context: ListContext, recalled: Recalled, scores: Scores, order: list[int]) -> list[Entry]:
@@ -117,7 +130,7 @@ def _entries(context: ListContext, recalled: Recalled, scores: Scores, order: li
     channels = map(context.scorer.recall.names_of, recalled.candidates.offers[order].tolist())
     entries = list(map(Entry, items, scores.values[order].tolist(), channels))
     if wanted := context.query.fields:
-        for entry, fields in zip(entries, map(models.fields.of, slots), strict=True):
+        for entry, fields in zip(entries, [recalled.fields_of(context, index) for index in order], strict=True):
             entry.fields = {name: fields[name] for name in wanted if name in fields}
     if context.query.explain:
         for entry, index in zip(entries, order, strict=True):

@@ -1,6 +1,7 @@
 """Arranges scored candidates into a list, under caps on fields, diversity and reserved slots."""
 
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,21 +14,27 @@ DIVERSITY_POOL = 200
 
 
 def arrange(
-    models: SharedModels, rules: Scenario, slots: np.ndarray, scores: np.ndarray, n: int, reserved: dict[int, int]
+    models: SharedModels,
+    rules: Scenario,
+    slots: np.ndarray,
+    scores: np.ndarray,
+    n: int,
+    reserved: dict[int, int],
+    cells_of: Callable[[int], np.ndarray],
 ) -> list[int]:
     """Returns the indexes of up to n candidates, in the order shown. `reserved` has candidates by reserved position."""
     order = np.argsort(-scores, kind="stable")
     if not (reserved or rules.at_most or rules.diversity):
         return order[:n].tolist()
-    caps = _Caps(models, rules.at_most)
-    reserved = {place: index for place, index in reserved.items() if caps.take(slots[index])}
+    caps = _Caps(cells_of, rules.at_most)
+    reserved = {place: index for place, index in reserved.items() if caps.take(index)}
     placed = set(reserved.values())
     waiting = [index for index in order.tolist() if index not in placed]
     mmr = MMR(models, slots, scores, rules.diversity) if rules.diversity else None
     chosen: list[int] = []
     while len(chosen) < n - len(reserved) and waiting:
         index = waiting.pop(mmr.best(waiting[:DIVERSITY_POOL]) if mmr else 0)
-        if caps.take(slots[index]):
+        if caps.take(index):
             chosen.append(index)
             if mmr:
                 mmr.take(index)
@@ -39,14 +46,14 @@ def arrange(
 class _Caps:
     """At most k items for each value of a field. An item without the field is not capped."""
 
-    def __init__(self, models: SharedModels, limits: dict[str, int]) -> None:
-        self._cells = models.fields.cells
+    def __init__(self, cells_of: Callable[[int], np.ndarray], limits: dict[str, int]) -> None:
+        self._cells_of = cells_of
         self._limits = {field_code(name): limit for name, limit in limits.items()}
         self._counts: Counter[tuple[int, float]] = Counter()
 
-    def take(self, slot: int) -> bool:
-        """Counts the item, unless it would pass a cap."""
-        cells = self._cells.row(slot).tolist() if self._limits else ()
+    def take(self, index: int) -> bool:
+        """Counts the candidate, unless it would pass a cap."""
+        cells = self._cells_of(index).tolist() if self._limits else ()
         values = {(field, value) for field, _, value in cells if field in self._limits}
         if fits := all(self._counts[value] < self._limits[value[0]] for value in values):
             self._counts.update(values)

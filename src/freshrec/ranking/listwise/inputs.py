@@ -1,0 +1,99 @@
+"""What the list ranker knows of one list. It is cheap to gather, and features are made only if the list is scored."""
+
+import msgspec
+import numpy as np
+
+from freshrec.core.keys import key_of
+from freshrec.online_models.catalogue.fields import NUMBER, TIME
+from freshrec.online_models.catalogue.list_fields import ListFields
+from freshrec.ranking.scoring import Scored
+from freshrec.recall.request import RequestContext
+
+READ_HISTORY = 200
+MAX_CELLS = 128  # of an item
+MAX_NUMBERS = 8  # numeric fields
+MAX_TAGS = 8  # fields of text that the list gives, and values of the context
+UNTOUCHED = 255
+
+ITEM = np.dtype(
+    [
+        ("key", "u8"),
+        ("given", "i2"),  # its position in the given order
+        ("ranker", "f4"),  # log-odds
+        ("blend", "f4"),
+        ("feedback", "f4"),  # from all users, as are the next two
+        ("shown", "f4"),
+        ("clicked", "f4"),
+        ("times_shown", "u2"),  # to this user
+        ("recency", "u1"),  # how many other items the user has touched since, or UNTOUCHED
+        ("touches", "u2"),
+        ("kind", "u2"),  # the type of the last touch
+        ("kinds", "u2"),  # a hash of the set of the touches' types
+        ("age", "f4"),  # seconds since the last touch
+        ("dwell", "f4"),  # seconds from each touch to the user's next, in all
+    ]
+)
+
+
+class ListInputs(msgspec.Struct, array_like=True, gc=False):
+    """It is stored with the list's examples until a click comes."""
+
+    items: bytes  # of ITEM
+    numbers: dict[int, bytes]  # by field, a float for each item, or NaN
+    tags: dict[int, bytes]  # by field, the hash of each item's first text, or NaN
+    context: list[int]
+    last_kind: int  # of the user's last touch, on any item
+    last_age: float  # below zero if there was none
+    ordered: bool
+
+
+def gather_inputs(scored: Scored, fields: ListFields, given: np.ndarray | None, scenario: str | None) -> ListInputs:
+    """`scored` holds the ranker's log-odds with no effect of position. `given` is None for a list in no order."""
+    request, items = scored.request, np.zeros(len(scored.keys), ITEM)
+    items["key"], items["ranker"], items["blend"] = scored.keys, scored.logits, scored.blended.logits
+    counts, shown = scored.item_features, np.sort(request.user_state.shown)
+    items["feedback"], items["shown"], items["clicked"] = counts["feedback"], counts["shown"], counts["picked"]
+    items["times_shown"] = shown.searchsorted(scored.keys, "right") - shown.searchsorted(scored.keys)
+    if given is not None:
+        items["given"] = given
+    last_touch = _add_touches(items, request)
+    labels = [f"{name}\0{value}" for name, value in sorted(request.context.items()) if isinstance(value, str | bool)]
+    context = [key_of(label) for label in [f"\0{scenario}"] * bool(scenario) + labels[:MAX_TAGS]]
+    return ListInputs(items.tobytes(), *_columns(fields), context, *last_touch, given is not None)
+
+
+def _add_touches(items: np.ndarray, request: RequestContext) -> tuple[int, float]:
+    """Fills in the user's feedback on each item. Returns the type and age of their last feedback."""
+    history = request.user_state.history[-READ_HISTORY:][::-1]
+    ages = np.maximum(request.now - history["time"], 0).tolist()
+    touches: dict[int, list[tuple[int, float, float]]] = {}  # newest first
+    later = 0.0
+    for key, kind, age in zip(history["item"].tolist(), history["kind"].tolist(), ages, strict=True):
+        touches.setdefault(key, []).append((kind, age, max(age - later, 0)))
+        later = age
+    items["recency"], indexes = UNTOUCHED, {key: index for index, key in enumerate(items["key"].tolist())}
+    for recency, (key, own) in enumerate(touches.items()):
+        if key in indexes:
+            item, (kinds, own_ages, dwells) = items[indexes[key]], zip(*own, strict=True)
+            item["recency"], item["touches"], item["kind"], item["age"] = recency, len(own), kinds[0], own_ages[0]
+            item["kinds"], item["dwell"] = sum(set(kinds)) & 0xFFFF, sum(dwells[not recency :])
+    return (int(history["kind"][0]), ages[0]) if ages else (0, -1.0)
+
+
+def _columns(fields: ListFields) -> tuple[dict[int, bytes], dict[int, bytes]]:
+    """The numbers, with those that the list gives first, and the texts that it gives."""
+    indexes, cells = fields.flat(MAX_CELLS)
+    is_number = cells["tag"] == NUMBER
+    is_text = ~is_number & (cells["tag"] != TIME)
+
+    def columns(wanted: np.ndarray, codes: list[int]) -> dict[int, bytes]:
+        found = {}
+        for code in codes:
+            column, own = np.full(len(fields.slots), np.nan), (wanted & (cells["field"] == code)).nonzero()[0][::-1]
+            column[indexes[own]] = cells["value"][own]
+            found[code] = column.tobytes()
+        return found
+
+    numbers = sorted(set(cells["field"][is_number].tolist()), key=lambda code: (code not in fields.codes, code))
+    texts = sorted(fields.codes.intersection(cells["field"][is_text].tolist())) if fields.codes else []
+    return columns(is_number, numbers[:MAX_NUMBERS]), columns(is_text, texts[:MAX_TAGS])

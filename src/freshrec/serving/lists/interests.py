@@ -1,0 +1,79 @@
+"""Declared interests: a user's field with the name of an item's, such as {"genres": ["Comedy"]}.
+
+They act after every learned stage, so that nothing learned from other users can undo them. As in calibrated
+recommendation (Steck 2018), a share of the list follows them. It falls to nothing as the user's own history grows.
+"""
+
+import numpy as np
+
+from freshrec.core.filters import Condition
+from freshrec.core.queries import Explanation
+from freshrec.online_models.catalogue.fields import MAX_TAGS_A_FIELD, as_text, values_of
+from freshrec.ranking.scoring import DEPTH
+from freshrec.recall.channels.trending import most_popular
+from freshrec.serving.lists.context import ListContext, Recalled, Scores
+from freshrec.serving.lists.scoring_steps import ScoringStep
+
+SHARE = 0.8  # of a new user's list
+LIFT = 1.0  # the log-odds that a matching field adds in any case
+FADED_AFTER = 20  # items in the user's history
+MAX_FIELDS = 8
+FIRST_PAGE = 10
+_MARGIN = 0.01
+
+
+class Interests:
+    """The declared interests of one query's user."""
+
+    def __init__(self, context: ListContext) -> None:
+        self._context, self._strength = context, 0.0
+        self._conditions: list[Condition] = []  # one for each field
+        user, tags = context.request.user_state, context.scorer.models.fields.number_of
+        if context.query.channels and "tags" not in context.query.channels:
+            return
+        for name, value in sorted(user.fields.items()):
+            if known := tuple(each for each in values_of(value)[:MAX_TAGS_A_FIELD] if (name, as_text(each)) in tags):
+                self._conditions.append(Condition(name, known))
+        if self._conditions:
+            self._strength = max(1 - len(np.unique(user.history["item"])) / FADED_AFTER, 0) ** 2
+            del self._conditions[MAX_FIELDS if self._strength else 0 :]
+
+    def offer(self) -> None:
+        """Adds the most popular items of each interest to the candidates, and those that match all at once."""
+        scorer, request, conditions = self._context.scorer, self._context.request, self._conditions
+        for some in [[each] for each in conditions] + [conditions] * (len(conditions) > 1):
+            narrowed = request.eligibility.narrowed(some)
+            slots = most_popular(scorer.models.popularity.arrays, narrowed, max(DEPTH, self._context.n))
+            request.candidate_set.offer(slots, request.eligibility.arrays, scorer.recall.bit_of("tags"))
+
+    def steering(self, score: ScoringStep, n: int) -> ScoringStep:
+        """Returns `score`, with the other items lowered until the interests have their share of the first n."""
+
+        def step(context: ListContext, recalled: Recalled) -> Scores:
+            scores = score(context, recalled)
+            matched = np.sum([recalled.matches(context, [each]) for each in self._conditions], axis=0)
+            if not matched.any():
+                return scores
+            lifts = _lifts(np.log(scores.values.clip(min=1e-30)), matched, self._strength, n)
+
+            def explain(index: int) -> Explanation:
+                explanation = scores.explain(index)
+                if lifts[index]:
+                    explanation.contributions["interests"] = float(lifts[index])
+                return explanation
+
+            return Scores(scores.values * np.exp(lifts - lifts.max()), explain)
+
+        return step if self._conditions else score
+
+
+def _lifts(logs: np.ndarray, matched: np.ndarray, strength: float, n: int) -> np.ndarray:
+    """The least lift that gives the items which match the most fields their share of the top k, for every k to n."""
+    lifts = LIFT * strength * matched
+    wanted = matched >= max(np.sort(matched)[-min(n, FIRST_PAGE) :].min(), 1)
+    own, others = (np.sort((logs + lifts)[part])[::-1] for part in (wanted, ~wanted))
+    sizes = np.arange(1, n + 1)
+    quotas = np.rint(SHARE * strength * sizes).astype(np.int64).clip(max=len(own))
+    open_ = (quotas > 0) & (sizes - quotas < len(others))
+    shortfall = (others[(sizes - quotas)[open_]] - own[quotas[open_] - 1] + _MARGIN).max(initial=0)
+    return lifts + shortfall * wanted
