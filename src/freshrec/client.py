@@ -3,10 +3,12 @@
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
+from urllib.parse import quote
 
 import httpx
 import msgspec
 
+from freshrec.core.definitions import Definition, DefinitionMethods, Table, encode_definition
 from freshrec.core.errors import FreshrecError, InputError, Unavailable
 from freshrec.core.events import ITEM_TYPES, Event, check_event, check_id, checked
 from freshrec.core.http import IDS_OF_A_USER, Line, reason_of, send_in_batches, with_retries
@@ -21,7 +23,7 @@ ENTRIES_AN_ID = 30
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 5.0
 
 
-class Client(QueryMethods):
+class Client(DefinitionMethods, QueryMethods):
     """The methods of `Recommender`, answered by the server at `url`. Threads may share it.
 
     A request that fails on the way, or that the server cannot take now, is tried up to `retries` more times.
@@ -76,6 +78,17 @@ class Client(QueryMethods):
     def user(self, user: Id) -> dict[str, Any] | None:
         """A user's fields, history and profile. None if they are unknown. It needs an admin key."""
         return self._look_up("user", user)
+
+    def definitions(self, table: Table) -> dict[str, Definition]:
+        return self._read(self._send("GET", f"/v1/{table}"), dict)[table]
+
+    def versions(self, table: Table, name: str) -> list[dict[str, Any]]:
+        return self._read(self._send("GET", f"/v1/{table}/{quote(name)}/versions"), dict)["versions"]
+
+    def define(self, table: Table, name: str, definition: Definition | None) -> None:
+        method, body = ("DELETE", None) if definition is None else ("PUT", encode_definition(definition))
+        if (answer := self._send(method, f"/v1/{table}/{quote(name)}", 404, content=body)).status_code == 404:
+            raise InputError(reason_of(answer))
 
     def _look_up(self, what: str, name: Id) -> dict[str, Any] | None:
         given = checked({what: name}, what, check_id)

@@ -6,15 +6,17 @@ from typing import Any, Self
 
 from freshrec.core.clock import ClockName
 from freshrec.core.config import load_settings, make_settings
+from freshrec.core.definitions import Definition, DefinitionMethods, Table
 from freshrec.core.intake import Receipt, check_events, read_rows
 from freshrec.core.methods import Id, QueryMethods
 from freshrec.core.queries import Kind, Result, check_query
 from freshrec.core.settings import Settings
-from freshrec.serving.answers import Answers, check_scenarios
+from freshrec.serving.answers import Answers
+from freshrec.serving.definitions import check_scenarios
 from freshrec.streams.runtime.embedded import EmbeddedRuntime
 
 
-class Recommender(QueryMethods):
+class Recommender(DefinitionMethods, QueryMethods):
     """The whole engine in this process: in memory, or durable in the folder `data`. Threads may share it.
 
     `settings` is a config file's path, or dicts shaped like one. By default they come from `FRESHREC_*` variables
@@ -60,6 +62,15 @@ class Recommender(QueryMethods):
     def user(self, user: Id) -> dict[str, Any] | None:
         """A user's fields, history and profile. None if they are unknown."""
         return self._answers.user(user)
+
+    def definitions(self, table: Table) -> dict[str, Definition]:
+        return self._answers.editor.definitions(table)
+
+    def versions(self, table: Table, name: str) -> list[dict[str, Any]]:
+        return self._answers.editor.versions(table, name)
+
+    def define(self, table: Table, name: str, definition: Definition | None) -> None:
+        self._answers.editor.define(table, name, definition)
 
     def close(self) -> None:
         self.runtime.close()

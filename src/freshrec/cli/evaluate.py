@@ -33,7 +33,7 @@ def _with_configs(command: Command) -> Command:
 
 
 def _load(file: str | None) -> Settings:
-    from freshrec.serving.answers import check_scenarios
+    from freshrec.serving.definitions import check_scenarios
 
     try:
         load_plugins(settings := load_settings(file))

@@ -41,7 +41,8 @@ def serve(settings: Settings, key: str | None) -> None:
     start_logging(settings)
     stop = stop_event()
 
-    from freshrec.serving.answers import Answers, check_scenarios
+    from freshrec.serving.answers import Answers
+    from freshrec.serving.definitions import check_scenarios
     from freshrec.serving.http.server import Server
     from freshrec.serving.warming import warm_up
     from freshrec.streams.runtime.embedded import EmbeddedRuntime

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
+from freshrec.core.definitions import DEFINITION
 from freshrec.core.events import ERASED, HANDOVER, Event
 from freshrec.core.keys import keys_of
 from freshrec.core.settings import Settings
@@ -121,6 +122,9 @@ class Engine:
         elif event.type == ERASED:
             if event.id:  # it was the deletion itself, and keeps the user's key
                 self.journal.apply(changes.UserDeletion(int(event.id), *moment))
+            return 0
+        elif event.type == DEFINITION:
+            self.journal.apply(changes.Defined(**event.fields or {}))
             return 0
         elif event.type == HANDOVER:
             return self.identities.receive(event)

@@ -140,6 +140,15 @@ class Outcomes(Change):
     labels: list[bool]
 
 
+class Defined(Change):
+    """A scenario or an experiment was stored or deleted."""
+
+    table: str
+    name: str
+    definition: str  # as JSON; null for a deletion
+    time: float
+
+
 AnyChange = (
     Feedback
     | Shown
@@ -155,6 +164,7 @@ AnyChange = (
     | Outcomes
     | LabelledList
     | LateClick
+    | Defined
 )
 
 encode_changes = msgspec.msgpack.Encoder().encode

@@ -23,6 +23,7 @@ from freshrec.online_models.counts.cohorts import Cohorts
 from freshrec.online_models.counts.cooccurrence import Cooccurrence
 from freshrec.online_models.counts.popularity import Popularity
 from freshrec.online_models.counts.recent_users import RecentUsers
+from freshrec.online_models.definitions import Definitions
 from freshrec.online_models.feedback_types import FeedbackTypes
 from freshrec.online_models.linear.learner import Learner
 from freshrec.online_models.linear.quality import Quality
@@ -52,6 +53,7 @@ class SharedModels:
         self.cohorts = self.add(Cohorts())
         self.recent_users = self.add(RecentUsers(settings.usercf, capacity))
         self.new_items = self.add(NewItems(settings.fresh.max_age))
+        self.definitions = self.add(Definitions(settings))
         learners = {"blend": settings.blend, "ranker": settings.ranker, "interactions": FTRLSettings(l1=0, bits=17)}
         learners["lists"] = FTRLSettings(l1=0, bits=18)
         self.learners = {name: self.add(Learner(name, section)).ftrl for name, section in learners.items()}

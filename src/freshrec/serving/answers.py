@@ -6,12 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from freshrec.core.assignment import request_suffix
-from freshrec.core.errors import InputError, Unavailable, unknown
+from freshrec.core.errors import InputError, Unavailable
 from freshrec.core.events import check_id, checked
 from freshrec.core.queries import Query, Result
-from freshrec.core.settings import Settings
 from freshrec.engine.users import StoredUser
-from freshrec.recall.retriever import channel_names
+from freshrec.serving.definitions import DefinitionEditor, check_scenarios
 from freshrec.serving.lists.context import Page
 from freshrec.serving.lists.kinds import make_list
 from freshrec.serving.lists.scenarios import Scenarios
@@ -22,13 +21,6 @@ from freshrec.streams.runtime.protocol import Runtime
 INDEXED_AT_ONCE = 32  # items whose words are indexed in one hold of the lock
 
 
-def check_scenarios(settings: Settings) -> None:
-    """The checks of a config that need to know the channels."""
-    for name, scenario in settings.scenarios.items():
-        for channel in set(scenario.channels or ()) - set(known := channel_names(settings)):
-            raise InputError(f"setting scenarios.{name}.channels: {unknown('channel', channel, known)}")
-
-
 class Answers:
     """The entry point of queries and lookups, for any thread. A bad query raises `InputError`."""
 
@@ -36,12 +28,21 @@ class Answers:
         check_scenarios(runtime.settings)
         self.runtime = runtime
         self.observer: Callable[[Query, Page], None] | None = None  # told of each list, for metrics
-        self._scenarios = Scenarios(runtime.settings)
+        self.editor = DefinitionEditor(runtime)
+        self._parsed = runtime.settings, Scenarios(runtime.settings)
         self._history_limit = runtime.settings.limits.history
         self._indexing = threading.Lock()  # two threads that took turns would leave no gap for other queries
         if runtime.settings.search.preload:
             self.build_word_index()
             PeriodicTask(self.build_word_index, 1, threading.Event())  # again after an eviction or a reload
+
+    @property
+    def _scenarios(self) -> Scenarios:
+        """Those in force, parsed again after each change."""
+        parsed, settings = self._parsed, self.runtime.scorer.models.definitions.settings
+        if parsed[0] is not settings:
+            parsed = self._parsed = settings, Scenarios(settings)
+        return parsed[1]
 
     def answer(self, query: Query) -> Result:
         return self.answer_with(query, self.read_user(query))

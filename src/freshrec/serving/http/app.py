@@ -14,9 +14,11 @@ from litestar.handlers import ASGIRouteHandler, HTTPRouteHandler
 from litestar.types import Receive, Scope, Send
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from freshrec.core.definitions import Table
 from freshrec.core.errors import FreshrecError, InputError, Unavailable, unknown
 from freshrec.core.queries import Kind, check_query
 from freshrec.serving.http.access import Refusal, Right
+from freshrec.serving.http.definition_routes import definition_routes
 from freshrec.serving.http.limits import held_body
 from freshrec.serving.http.pages import page_routes
 from freshrec.serving.http.parameters import read_object, read_options, read_pairs
@@ -38,11 +40,13 @@ _HEADERS_OF_STATUS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": 
 def make_app(service: Service) -> Litestar:
     origins = list(service.settings.server.allowed_origins)
     cors = CORSConfig(origins, ["GET", "POST"], ["Authorization", "Content-Type"], expose_headers=["Retry-After"])
+    as_admin = partial(_authorise, service, right="admin")
     return Litestar(
         [
             *(_query_route(service, kind) for kind in get_args(Kind)),
             *_data_routes(service),
             *_operation_routes(service),
+            *(route for table in get_args(Table) for route in definition_routes(service, table, as_admin, _json)),
             *page_routes(),
         ],
         cors_config=cors if origins else None,

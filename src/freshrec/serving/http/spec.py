@@ -102,6 +102,8 @@ def openapi() -> Schema:
         look_up = _guarded(scope, summary, record, _parameter(name, _ID, f"The {name}'s id.", required=True))
         look_up["responses"] |= missing
         paths[f"/v1/{name}"] = {"get": look_up}
+    for table in ("scenarios", "experiments"):
+        paths |= _definition_paths(table, missing)
     page = {"type": "object", "required": ["items"], "properties": {"items": _IDS | {"maxItems": ITEMS_A_PAGE}}}
     after = _parameter("after", {"type": "string"}, "The last id of the page before.")
     size = _parameter("n", {"type": "integer", "minimum": 1, "maximum": ITEMS_A_PAGE}, "How many ids.")
@@ -138,6 +140,25 @@ def _query(kind: queries.Kind, result: Schema) -> Schema:
     properties |= {"items": _CANDIDATES} if kind == "rank" else {}
     _add_body(by_body, {"type": "object", "properties": properties, "required": subject, "additionalProperties": False})
     return {"get": _guarded("read", summary, result, *parameters), "post": by_body}
+
+
+def _definition_paths(table: str, missing: Schema) -> Schema:
+    record, one = {"type": "object"}, table.removesuffix("s")
+    name = {"name": "name", "in": "path", "required": True, "schema": _ID}
+    operations = {
+        "get": _guarded("admin", f"One {one}, with the keys that it has in a config.", record, name),
+        "put": _guarded("admin", f"Checks and stores the {one}, as a new version.", record, name),
+        "delete": _guarded("admin", f"Removes the stored {one}.", record, name),
+    }
+    versions = _guarded("admin", f"The stored versions of the {one}, oldest first.", record, name)
+    _add_body(operations["put"], record)
+    for operation in (*operations.values(), versions):
+        operation["responses"] |= missing
+    return {
+        f"/v1/{table}": {"get": _guarded("admin", f"All {table} in force, by name.", record)},
+        f"/v1/{table}/{{name}}": operations,
+        f"/v1/{table}/{{name}}/versions": {"get": versions},
+    }
 
 
 def _guarded(scope: str, summary: str, answer: Schema, *parameters: Schema) -> Schema:

@@ -91,7 +91,9 @@ class StatusReader:
             published = {name: attachment.status() for name, attachment in attachments.items()}
         reports = {name: report for name, model in quality.items() if (report := model.report())}
         usage |= self._stored.get() or {}
-        return Status(counters, reports, published, usage, _variant_rows(counters, settings.experiments))
+        return Status(
+            counters, reports, published, usage, _variant_rows(counters, models.definitions.settings.experiments)
+        )
 
     def overview(self) -> dict[str, Any]:
         """Returns the body of /v1/status."""
@@ -127,7 +129,7 @@ class StatusReader:
 def variants_of(runtime: Runtime) -> list[dict]:
     with runtime.lock:
         counters = runtime.scorer.models.counters.copy()
-    return _variant_rows(counters, runtime.settings.experiments)
+    return _variant_rows(counters, runtime.scorer.models.definitions.settings.experiments)
 
 
 def _variant_rows(counters: Counter[tuple[str, ...]], experiments: Experiments) -> list[dict[str, Any]]:

@@ -8,6 +8,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from freshrec.core.clock import wall_time
+from freshrec.core.definitions import DEFINITION
 from freshrec.core.errors import InputError
 from freshrec.core.events import ERASED, ITEM_TYPES, Event
 from freshrec.core.intake import encode_events
@@ -55,5 +56,5 @@ def _without_deleted_users(read: Callable[[], Iterable[list[Event]]]) -> Iterato
 
     deleted = deleted_events(pair for pairs in numbered() for pair in pairs if pair[0]) if related else set()
     for pairs in numbered():
-        kept = [event for place, event in pairs if place not in deleted and event.type != ERASED]
+        kept = [event for place, event in pairs if place not in deleted and event.type not in (ERASED, DEFINITION)]
         yield encode_events([replace(event, undated=False) if event.undated else event for event in kept])

@@ -12,9 +12,10 @@ from itertools import accumulate, chain
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from freshrec.core.clock import SKEW, ClockName, stamp, wall_time
+from freshrec.core.definitions import DEFINITION
 from freshrec.core.errors import InputError, StateError, Unavailable
 from freshrec.core.events import ERASED, Event
 from freshrec.core.intake import Intake, Receipt, sizes_of
@@ -22,6 +23,7 @@ from freshrec.core.keys import key_of
 from freshrec.core.ports import Commit
 from freshrec.core.settings import Settings
 from freshrec.engine.users import StoredUser
+from freshrec.online_models.changes import Defined
 from freshrec.ranking.scoring import Scorer
 from freshrec.streams.runtime.checkpoints import Checkpointer
 from freshrec.streams.runtime.group_commit import GroupCommit
@@ -98,6 +100,10 @@ class EmbeddedRuntime:
     def ingest(self, intake: Intake, source: str, mark: tuple[str, int] | None = None) -> Receipt:
         """`mark` is a named number that is stored with the events, for an import to resume from."""
         return self._group.submit(_Request(intake, source, mark, time.perf_counter()), self._ingest)
+
+    def define(self, change: Defined, revision: int) -> None:
+        """The change goes through the event log, so a rebuild keeps it. No other process writes here."""
+        self.ingest(Intake([Event(DEFINITION, fields=asdict(change))]), "definition")
 
     def mark(self, name: str) -> int:
         return self.log.mark(name) if self.log else 0

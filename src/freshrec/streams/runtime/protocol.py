@@ -9,6 +9,7 @@ from freshrec.core.intake import Intake, Receipt
 from freshrec.core.ports import Store
 from freshrec.core.settings import Settings
 from freshrec.engine.users import StoredUser
+from freshrec.online_models.changes import Defined
 from freshrec.ranking.scoring import Scorer
 
 
@@ -36,6 +37,9 @@ class Runtime(Protocol):
 
     def ingest(self, intake: Intake, source: str) -> Receipt:
         """Blocks until the events are durable, or raises `Unavailable`. Rejections are counted and kept."""
+
+    def define(self, change: Defined, revision: int) -> None:
+        """Stores and applies a change, or raises `Conflict` if another has come since the definitions' `revision`."""
 
     def health(self) -> Health:
         """Returns the latest known health, with no I/O."""

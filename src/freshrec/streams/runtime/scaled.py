@@ -10,10 +10,10 @@ from typing import Self
 from freshrec.core.clock import stamp, wall_time
 from freshrec.core.errors import FreshrecError, Unavailable
 from freshrec.core.intake import Intake, Receipt
-from freshrec.core.ports import Commit
+from freshrec.core.ports import Commit, Conflict
 from freshrec.core.settings import Settings
 from freshrec.engine.users import TABLES, StoredUser, unpack
-from freshrec.online_models.changes import AnyChange, Arrival, Counters, encode_changes
+from freshrec.online_models.changes import AnyChange, Arrival, Counters, Defined, encode_changes
 from freshrec.online_models.shared import SharedModels
 from freshrec.ranking.scoring import Scorer
 from freshrec.streams.kafka.log import KafkaLog
@@ -25,6 +25,7 @@ from freshrec.streams.stores.redis_store import RedisStore
 from freshrec.streams.stores.replica import Replica, check_restored
 
 USER_TIMEOUT = 0.25  # a query waits this long for Redis; then queries go without Redis until it is back
+FOLLOW_SECONDS = 10.0  # how long a changed definition may take to come back through the changelog
 log = logging.getLogger(__name__)
 
 
@@ -87,6 +88,23 @@ class ScaledRuntime:
             with suppress(FreshrecError):  # the dead-letter topic has them
                 self._quick_store.commit(Commit(changes=encode_changes([counts]), rejections=rejections))
         return Receipt(len(intake.events), 0, intake.rejected)
+
+    def define(self, change: Defined, revision: int) -> None:
+        """The change goes straight to the changelog, so it waits for no worker and stays in this deployment."""
+        cursor, following = {"definitions": str(revision or "")}, {"definitions": str(revision + 1)}
+        try:
+            self.store.commit(Commit(expected=cursor, cursors=following, changes=encode_changes([change])))
+        except Conflict:
+            self._wait_for_definitions(revision + 1)
+            raise
+        self._wait_for_definitions(revision + 1)
+
+    def _wait_for_definitions(self, revision: int) -> None:
+        deadline = time.monotonic() + FOLLOW_SECONDS
+        while self._scorer.models.definitions.revision < revision:
+            if time.monotonic() > deadline:
+                raise Unavailable("this server is behind the changelog, so it cannot confirm the change; read it back")
+            time.sleep(0.002)
 
     def visible_items(self) -> list[str]:
         if not self._has_loaded:

@@ -13,7 +13,7 @@ from freshrec.core.times import HOUR
 from freshrec.engine.step import Engine
 from freshrec.engine.user_cache import Users
 from freshrec.engine.users import TABLES, StoredUser, unpack
-from freshrec.online_models.changes import encode_changes
+from freshrec.online_models.changes import Defined, encode_changes
 from freshrec.online_models.linear import label_join
 from freshrec.streams.stores.replica import Replica
 
@@ -103,8 +103,11 @@ class Writer:
         commit.rows = engine.users.take_rows(engine.tick) | {
             label_join.TABLE: engine.traffic.impressions.join.take_rows()
         }
-        commit.changes = encode_changes(engine.journal.take())
+        changes = engine.journal.take()
+        commit.changes, defined = encode_changes(changes), any(isinstance(change, Defined) for change in changes)
         commit.cursors = commit.cursors | {"format": str(FORMAT)}
+        if defined:  # a server checks this cursor, also in a store that was restored from a folder
+            commit.cursors["definitions"] = str(engine.models.definitions.revision)
         self.replica.is_stale = engine.journal.is_torn
         return commit
 
