@@ -38,10 +38,17 @@ class Impressions:
     ) -> None:
         self._settings, self._models, self._scorer = settings, models, scorer
         self._users, self._journal = users, journal
-        self._variants = Variants(settings, journal)
+        self._known_variants = settings, Variants(settings, journal)
         self._list_trainer = ListTrainer(models, journal)
         self.join = LabelJoin(models.learners["ranker"], settings.ranker.wait)
         self.searches: list[Searched] = []  # clicks that a query drew
+
+    @property
+    def _variants(self) -> Variants:
+        """Counts by the experiments that are in force now."""
+        if self._known_variants[0] is not (settings := self._models.definitions.settings):
+            self._known_variants = settings, Variants(settings, self._journal)
+        return self._known_variants[1]
 
     def show(self, event: Event, history: np.ndarray, time: float, now: float, horizon: float) -> bool:
         """Records an impression, given the history before it. Returns False if its request showed all items already."""
