@@ -22,6 +22,8 @@ def test_with_no_config_all_are_defaults():
 
 
 def test_it_prints_what_differs_as_a_config_that_means_the_same():
+    Path("orders").mkdir()
+    Path("orders/may.csv").write_text("type,who,item,name\nclick,u,a,Tea\n")
     result = check(
         """
         seed = 0
@@ -69,6 +71,31 @@ def test_the_servers_keys_are_masked():
 def test_an_error_names_its_place(text, message):
     result = check(text)
     assert result.exit_code == 1 and message in result.output
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ('paths = ["gone.csv"]', "gone.csv: no such file"),
+        ('paths = ["log.csv"]\ntype = "click"\nmap.user = "Custommer ID"', "Custommer ID"),
+        ('paths = ["log.csv"]\ntype = "click"\nmap.user = "who"', "unknown column 'who'"),
+        ('paths = ["log.csv"]\nmap.user = "Customer ID"', "no column is the type"),
+        ('paths = ["log.csv"]\ntype = "clik"\nmap.user = "Customer ID"', "did you mean 'click'"),
+        ('paths = ["log.csv"]\ntype = "click"\nmap.time = "day"', "which is the month"),
+        ('paths = ["log.csv"]\ntype = "item"\nmap.time = "day"\ntime_format = "%Y"', "does not fit the format"),
+    ],
+)
+def test_it_refuses_what_replay_refuses(source, message):
+    Path("log.csv").write_text("Customer ID,item,day\n7,a,01/02/2027\n")
+    result = check(f"[sources.shop]\n{source}")
+    assert result.exit_code == 1 and "setting sources.shop: " in result.output and message in result.output
+    assert CliRunner().invoke(main, ["replay", "--dry-run"]).exit_code == 1
+
+
+def test_it_takes_a_column_whose_name_is_no_expression_and_refuses_a_topic_s_unknown_type():
+    Path("log.csv").write_text("Customer ID,item\n7,a\n")
+    assert check('sources.shop = {paths = ["log.csv"], type = "click", map.user = "Customer ID"}').exit_code == 0
+    assert "did you mean 'click'" in check('sources.shop = {topic = "clicks", type = "clik"}').output
 
 
 REGISTRY = '[sources.shop]\ntopic = "products"\nregistry = "https://127.0.0.1:8081"\n'

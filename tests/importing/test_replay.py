@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+import msgspec
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -16,7 +17,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from freshrec.cli import main
-from freshrec.core.intake import Receipt
+from freshrec.core.config import load_settings
+from freshrec.core.intake import Receipt, check_events, encode_events
 from freshrec.core.settings import Settings
 from freshrec.core.settings.sources import SourceSettings
 from freshrec.core.times import parse_time
@@ -25,6 +27,7 @@ from freshrec.importing.replay import Options, Replay
 from freshrec.importing.sources import Input, Log
 from freshrec.importing.sources.span import Span
 from freshrec.importing.target_protocol import Target
+from freshrec.importing.targets import open_target
 from freshrec.streams.runtime.embedded import EmbeddedRuntime
 
 START = 1_600_000_000
@@ -165,13 +168,45 @@ def test_ids_do_not_depend_on_how_the_sort_cuts_the_log(monkeypatch):
     Path("a.csv").write_text(HEADER + rows(*[1, 2, 1] * 10))
     whole = Memory("first").take("a.csv")
     monkeypatch.setattr(sources.sorting, "RUN_BYTES", 1)
-    monkeypatch.setattr(sources.delimited, "CHUNK_ROWS", 7)
+    monkeypatch.setattr(sources.tables, "CHUNK_ROWS", 7)
     assert Memory("second").take("a.csv") == whole
 
 
+def test_ids_and_checkpoints_are_those_of_format_1():
+    """The id and the hash of the settings were recorded with the first release."""
+    Path("a.csv").write_text("user,item,time\n17850.0,café,2026-01-02 10:00:00\n")
+    with Log([Input(["a.csv"], SourceSettings(type="click", decimal_comma=False))]) as log:
+        Replay(log, target := Memory("records")).run()
+    assert target.events[0]["id"] == "13861811940326841957"
+    (record,) = (msgspec.msgpack.decode(path.read_bytes()) for path in Path("records").iterdir())
+    assert record["confirmed"][0]["recipe"] == 1753817943737643068 and record["witnesses"] == [["user", "17850"]]
+
+
+def test_a_type_that_was_refused_for_its_letter_case_is_sent_once_it_is_known():
+    Path("a.csv").write_text("type,user,item\nshare,u,a\nShare,u,b\n")
+    Path("freshrec.toml").write_text("feedback.share = 2")
+    with Log([Input(["a.csv"])]) as log, open_target("data", load_settings()) as target:
+        assert Replay(log, target).run().rejected == 1
+    replay("a.csv", "--to", "data")
+    assert logged_items() == ["a", "b"]
+
+
+def test_values_and_a_list_s_fields_come_from_columns_from_entries_and_from_an_export():
+    Path("a.csv").write_text('type,user,item,value,quantity\npurchase,u,a,"$1,200.50",2\n')
+    events = [
+        {"type": "purchase", "user": "u", "item": "a", "value": 1200.5, "quantity": 2},
+        {"type": "purchase", "user": "u", "items": [{"item": "a", "value": 19, "quantity": 2}, "b"]},
+        {"type": "impression", "user": "u", "items": [{"item": "a", "fields": {"price": 71}}, "b"]},
+    ]
+    Path("b.jsonl").write_text("\n".join(map(json.dumps, events[1:])))
+    Path("export.jsonl").write_bytes(encode_events(check_events(events, ["purchase"]).events))
+    for logs in (["a.csv", "b.jsonl"], ["export.jsonl"]):
+        assert list(map(json.loads, replay(*logs, "--dry-run").splitlines()[:3])) == events
+
+
 def test_a_rejection_is_kept_with_its_file_and_line():
-    Path("a.csv").write_text(HEADER + rows(1) + ",a,5\n")
-    assert "rejected 1: user: is missing (first at a.csv:3)" in clicks("a.csv")
+    Path("a.csv").write_text(HEADER + rows(1) + "u,,5\n")
+    assert "rejected 1: item: is missing (first at a.csv:3)" in clicks("a.csv")
     with EmbeddedRuntime(Settings(), "data") as runtime:
         assert [rejection.place for rejection in runtime.store.rejections()] == ["a.csv:3"]
 

@@ -36,7 +36,7 @@ class Serve(Server):
 @pytest.fixture(autouse=True)
 def clicks(empty_working_folder):
     Path("clicks.csv").write_text(
-        "type,user,item,time\nclick,u,a,1600000001\nclick,u,a,1600000001\nclick,,b,1600000000\nx\n"
+        "type,user,item,time\nclick,u,a,1600000001\nclick,u,a,1600000001\nclick,u,,1600000000\nx\n"
     )
 
 
@@ -50,7 +50,7 @@ def test_a_server_counts_each_row_once_and_gets_all_again_after_a_wipe():
         assert "--key" in replay("clicks.csv", "--to", url)
         send = partial(replay, "--to", url, "--key", KEY)
         output = send("clicks.csv")
-        assert "2 accepted, 2 rejected" in output and "user: is missing (first at clicks.csv:4)" in output
+        assert "2 accepted, 2 rejected" in output and "item: is missing (first at clicks.csv:4)" in output
         assert "1 files sent before" in send("clicks.csv")
         assert "0 accepted, 2 rejected, 2 duplicates" in send("clicks.csv", "--again")
         for items, hidden in (("a\nb\nc\n", "3 accepted, 0 rejected\n"), ("a\n", "2 items hidden")):

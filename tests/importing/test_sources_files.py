@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from freshrec.core.config import make_settings
 from freshrec.core.errors import InputError
 from freshrec.core.intake import Unreadable, check_events
-from freshrec.importing.sources import Input, Log, delimited, sorting
+from freshrec.importing.sources import Input, Log, sorting, tables
 
 NOON = 1_798_891_200.0  # 2027-01-02T12:00:00Z
 
@@ -78,7 +78,7 @@ def test_a_bad_row_is_named_by_its_line_and_the_rest_are_kept():
 @pytest.mark.parametrize(
     ("content", "settings", "message"),
     [
-        ("user;item\nu;a\n", {}, "--separator"),
+        ("user::item\nu::a\n", {}, "--separator"),
         ("user,item\nu,a\n", {"map": {"user": "usr"}}, "log.csv: unknown column 'usr'; did you mean 'user'"),
         ("user,item\nu,a\n", {"type": None}, "--type click"),
         ("user,item\nu,caf\xe9\n".encode("cp1252"), {}, "--encoding"),
@@ -98,7 +98,7 @@ def test_a_fault_of_the_whole_file_names_its_cause(content, settings, message):
 
 
 def test_an_expression_that_fails_on_most_rows_stops_the_reading(monkeypatch):
-    monkeypatch.setattr("freshrec.importing.sources.log._MOST_FAILURES", 10)
+    monkeypatch.setattr("freshrec.importing.sources.mapped_file._MOST_FAILURES", 10)
     with pytest.raises(InputError, match="too many rows"):
         read("user,item\n" + "u,a\n" * 50, type="click", map={"position": "CAST(item AS INT)"})
 
@@ -119,11 +119,11 @@ def test_fields_are_numbers_flags_lists_or_text_by_their_cells():
 
 
 def test_what_may_be_misread_is_noted():
-    Path("log.csv").write_text('user,item,fields.price,timestamp\nNA,a,"4,50",1\n')
+    Path("log.csv").write_text("user,item,fields.price,timestamp\nNA,a,15%,1\n")
     with log_of("log.csv", type="click") as log:
         log.read()
     assert list(log.unused) == ["timestamp"]
-    for words in ("'NA' is taken as an id", "'4,50' is taken as text", "1 events have no time"):
+    for words in ("'NA' is taken as an id", "'15%' is taken as text", "1 events have no time"):
         assert any(words in note for note in log.notes)
 
 
@@ -144,16 +144,11 @@ def test_one_moment_however_it_is_written(cell, settings):
     assert read(f"user,item,time\nu,a,{cell}\n", type="click", **settings) == [click("u", "a", time=NOON)]
 
 
-def test_a_spreadsheet_s_serial_date_and_text_among_numbers_are_noted():
-    Path("log.csv").write_text("item,time,fields.price\na,2027-01-02,1\nb,46389.5,2\nc,2027-01-02,#DIV/0!\n")
+def test_an_unlikely_time_and_text_among_numbers_are_noted():
+    Path("log.csv").write_text("item,time,fields.price\na,2027-01-02,1\nb,12,2\nc,2027-01-02,about 3\n")
     with log_of("log.csv", type="item") as log:
         log.read()
-    assert log.notes[0].startswith("log.csv:3: the time is read as 1970") and "'#DIV/0!'" in log.notes[1]
-
-
-def test_an_ambiguous_date_is_not_guessed():
-    (rejection,) = read("user,item,time\nu,a,01/02/2027\n", type="click")
-    assert rejection.startswith("log.csv:2 time: '01/02/2027'") and "--time-format" in rejection
+    assert log.notes[0].startswith("log.csv:3: the time is read as 1970") and "'about 3'" in log.notes[1]
 
 
 def test_since_is_included_and_until_is_not_in_the_source_s_zone():
@@ -190,10 +185,10 @@ def test_parquet_s_own_types():
     maps = {"type": "kind", "time": "at", "context": "page"}
     raws = read(None, "log.parquet", map=maps, time_zone="Asia/Tokyo", where="at > '2027-01-01'")
     intake = check_events(raws, {"click"})
-    assert [(e.user, e.item, e.time, e.context) for e in intake.events] == [
+    assert [(e.user, e.item, e.time, e.context) for e in intake.events[:1]] == [
         ("17850", str(10**19), NOON, {"device": "phone"})
     ]
-    assert intake.rejected == [(1, "user: is missing")]
+    assert intake.events[1].user.startswith("(anonymous)")
 
 
 def test_a_folder_and_a_glob_are_merged_by_time_with_the_catalogue_first():
@@ -212,7 +207,7 @@ def test_a_folder_and_a_glob_are_merged_by_time_with_the_catalogue_first():
 def test_a_log_larger_than_memory_comes_in_stable_time_order(monkeypatch, files, run_bytes):
     monkeypatch.setattr(sorting, "RUN_BYTES", run_bytes)
     monkeypatch.setattr(sorting, "PAGES_A_RUN", 3)
-    monkeypatch.setattr(delimited, "CHUNK_ROWS", 10)
+    monkeypatch.setattr(tables, "CHUNK_ROWS", 10)
     for number, times in enumerate(files):
         rows = (f"u{number},{row},{NOON + time}\n" for row, time in enumerate(times))
         Path(f"{number}.csv").write_text("user,item,time\n" + "".join(rows))

@@ -17,7 +17,7 @@ PRODUCTS = {"type": "item", "map": {"item": "sku"}}
 
 
 def deleted(item, number=0):
-    return {"type": "delete_item", "item": item, "time": T0 + number}
+    return {"type": "delete_item", "item": item, "time": T0 + number, "_undated": True}
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def deleted(item, number=0):
 )
 def test_a_key_names_the_item_that_its_tombstone_deletes(key, expression, settings, item):
     reader = reader_of({"type": "item", "map": {"item": expression, "fields.title": "name"}, **settings})
-    described = {"type": "item", "item": item, "time": T0, "fields": {"title": "Tea"}}
+    described = {"type": "item", "item": item, "time": T0, "_undated": True, "fields": {"title": "Tea"}}
     assert read(reader, (key, {"name": "Tea"}), (key, None)) == ([described, deleted(item, 1)], [])
 
 
@@ -85,7 +85,7 @@ def test_one_stray_key_does_not_stop_deletions():
 @pytest.mark.parametrize(
     ("source", "event"),
     [
-        ({"type": "user", "map": {"user": "id"}}, {"type": "delete_user", "user": "7", "time": T0}),
+        ({"type": "user", "map": {"user": "id"}}, {"type": "delete_user", "user": "7", "time": T0, "_undated": True}),
         ({"map": {"type": "CASE WHEN op = 'd' THEN 'delete_item' ELSE 'item' END", "item": "id"}}, deleted("7")),
         ({"tombstones": "delete_item"}, deleted("7")),
         (PRODUCTS | {"where": "price IS NOT NULL", "since": "2030-01-01"}, deleted("7")),
@@ -124,7 +124,10 @@ def test_sources_share_a_topic_by_its_keys():
 
     reader = reader_of(source("item"), source("item"), source("user"), {"type": "click"})
     events, rejections = read(reader, ({"kind": "item", "id": 7}, None), ({"kind": "user", "id": 8}, None))
-    assert (events, rejections) == ([deleted("7"), {"type": "delete_user", "user": "8", "time": T0 + 1}], [])
+    assert (events, rejections) == (
+        [deleted("7"), {"type": "delete_user", "user": "8", "time": T0 + 1, "_undated": True}],
+        [],
+    )
 
 
 def test_sources_of_one_topic_must_decode_it_alike():
@@ -133,7 +136,10 @@ def test_sources_of_one_topic_must_decode_it_alike():
 
 
 def test_a_key_that_no_mapping_reads_cannot_reject_its_record():
-    assert read(reader_of(PRODUCTS), (b"\0\xff", {"sku": "a"})) == ([{"type": "item", "item": "a", "time": T0}], [])
+    assert read(reader_of(PRODUCTS), (b"\0\xff", {"sku": "a"})) == (
+        [{"type": "item", "item": "a", "time": T0, "_undated": True}],
+        [],
+    )
 
 
 def test_a_message_s_own_member_named_key_comes_first():
@@ -151,7 +157,9 @@ def test_a_deleted_product_is_not_served_until_it_is_described_again():
     records = [("a", {"sku": "a"}), ("b", {"sku": "b"}), ("a", None), ("a", {"sku": "a"})]
     events, _ = read(reader_of(PRODUCTS), *records)
     recommender = Recommender()
-    recommender.ingest([*events[:3], *({"type": "click", "user": "v", "item": item, "time": T0} for item in "ab")])
+    recommender.ingest(
+        [*events[:3], *({"type": "click", "user": "v", "item": item, "time": T0, "_undated": True} for item in "ab")]
+    )
     assert [entry.item for entry in recommender.recommend("u").items] == ["b"]
     recommender.ingest(events[3:])
     assert sorted(entry.item for entry in recommender.recommend("u").items) == ["a", "b"]

@@ -29,7 +29,7 @@ def config() -> None:
 @with_settings()
 def check(settings: Settings) -> None:
     """Check the config and the FRESHREC_* variables, and print what differs from the defaults, secrets masked."""
-    from freshrec.importing.sources import check_source
+    from freshrec.importing.checks import check_replay
     from freshrec.importing.sources.registry import check_registry
     from freshrec.importing.sources.topic import topic_mappers
     from freshrec.serving.answers import check_scenarios
@@ -38,7 +38,7 @@ def check(settings: Settings) -> None:
     check_scenarios(settings)
     for name, source in settings.sources.items():
         try:
-            check_source(source)
+            check_replay(source, settings)
             if source.registry:
                 check_registry(source)
         except InputError as error:

@@ -10,7 +10,9 @@ import msgspec
 from freshrec.cli.options import with_settings
 from freshrec.cli.source_options import with_sources
 from freshrec.core.errors import InputError
+from freshrec.core.events import Event
 from freshrec.core.settings import Settings
+from freshrec.core.settings.sources import ENTRY_KEYS
 from freshrec.core.times import format_time
 
 if TYPE_CHECKING:
@@ -34,8 +36,8 @@ def replay(
 ) -> None:
     """Send logs, in time order, to a folder, a server or Kafka.
 
-    LOG is a JSON Lines, CSV or Parquet file, a folder or a glob of them, or - for standard input. With none, the
-    config's sources are read. The same command again sends only what is new.
+    LOG is a JSON Lines, CSV, Parquet or Excel file, a folder or a glob of them, or - for standard input. With none,
+    the config's sources are read. The same command again sends only what is new.
 
     \b
     freshrec replay orders/ --to ./data --type purchase --where 'Quantity > 0' \\
@@ -76,10 +78,18 @@ def _reading_then(doing: str, log: "Log") -> Iterator[Callable[[int], object]]:
         yield bar.update
 
 
+def _as_sent(event: Event) -> dict[str, Any]:
+    """The event as a user would write it: the time in ISO 8601, and what belongs to an item beside its id."""
+    shown = msgspec.to_builtins(event) | ({} if event.time is None else {"time": format_time(event.time)})
+    if by_key := {key: shown.pop(name) for name, key in ENTRY_KEYS.items() if name in shown}:
+        entries = [{key: given.pop(item) for key, given in by_key.items() if item in given} for item in shown["items"]]
+        shown["items"] = [{"item": i} | entry if entry else i for i, entry in zip(shown["items"], entries, strict=True)]
+    return shown
+
+
 def _report(log: "Log", outcome: "Outcome", good: str) -> None:
     for event in outcome.first_events:
-        shown = msgspec.to_builtins(event) | ({} if event.time is None else {"time": format_time(event.time)})
-        click.echo(msgspec.json.encode(shown).decode())
+        click.echo(msgspec.json.encode(_as_sent(event)).decode())
     counts = {
         "duplicates": outcome.duplicates,
         "left out by --where, --since or --until": log.rows - log.events,

@@ -21,15 +21,17 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--map": {"metavar": "KEY=VALUE", "multiple": True, "help": "An event's key, from a column or SQL expression."},
     "--where": {"metavar": "SQL", "help": "Take only the rows for which this holds."},
     "--time-zone": {"metavar": "ZONE", "help": "For times that name none, such as Europe/Lisbon.  [default: UTC]"},
-    "--time-format": {"metavar": "LAYOUT", "help": "For times that are not ISO 8601, such as '%d/%m/%Y %H:%M'."},
+    "--time-format": {"metavar": "LAYOUT", "help": "For times in an unusual layout, such as '%Y%m%d%H%M'."},
+    "--day-first/--month-first": {"help": "How to read 03/12/2026.  [default: as the column shows]"},
     "--since": {"metavar": "TIME", "help": "Take events from this time on."},
     "--until": {"metavar": "TIME", "help": "Take events before this time."},
-    "--separator": {"metavar": "TEXT", "help": "Between cells, such as ';', '\\t' or '::'.  [default: ,]"},
+    "--separator": {"metavar": "TEXT", "help": "Between cells, such as ';', '\\t' or '::'.  [default: found]"},
     "--columns": {"metavar": "A,B,C", "help": "The names of the columns of a file with no header."},
     "--skip-lines": {"metavar": "N", "type": int, "help": "Lines to pass over at the top of a CSV file."},
     "--quotes/--no-quotes": {"help": 'Whether " encloses a cell.  [default: it does]'},
     "--encoding": {"metavar": "NAME", "help": "Of a CSV file, such as cp1252.  [default: utf-8]"},
-    "--decimal-comma": {"is_flag": True, "help": "Numbers are written as 4,50."},
+    "--sheet": {"metavar": "NAME", "help": "Of a workbook that has several."},
+    "--decimal-comma/--decimal-point": {"help": "Whether 1,200 is 1.2 or 1200.  [default: as the column shows]"},
     "--missing": {"metavar": "A,B,C", "help": "Cells that mean no value.  [default: NULL, NaN, N/A and the like]"},
 }
 
@@ -65,7 +67,7 @@ def _inputs(settings: Settings, logs: Sequence[str], names: Sequence[str], flags
     inputs = inputs or ([Input(logs)] if logs else configured_inputs(settings))
     if not inputs:
         raise click.UsageError("name a LOG, or give a [sources.NAME] in the config its paths")
-    return [Input(paths, _overridden(source, flags)) for paths, source in inputs]
+    return [each._replace(source=_overridden(each.source, flags), feedback_types=settings.weights) for each in inputs]
 
 
 def _overridden(source: SourceSettings, flags: dict[str, Any]) -> SourceSettings:

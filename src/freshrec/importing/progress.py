@@ -12,11 +12,13 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import polars as pl
 from xxhash import xxh3_128
 
+from freshrec.core.anonymous import is_anonymous
 from freshrec.core.errors import StateError, Unavailable
 from freshrec.core.events import ITEM_TYPES, check_id
 from freshrec.core.intake import Receipt
@@ -28,6 +30,7 @@ from freshrec.importing.target_protocol import Subject, Target
 
 FORMAT = 1
 _PROBES = 10
+_WRITTEN_TYPE = pl.coalesce("spelling", "type")
 
 
 class Sent(msgspec.Struct, frozen=True):
@@ -51,7 +54,7 @@ class Sent(msgspec.Struct, frozen=True):
             (line <= self.last_line)
             & pl.col("time").is_between(*self.window, closed="left").fill_null(True)
             & ((order < at) | ((order == at) & (line <= at_line)))
-            & ~pl.col("type").is_in(list(self.refused)).fill_null(False)
+            & ~_WRITTEN_TYPE.is_in(list(self.refused)).fill_null(False)
         )
 
 
@@ -133,7 +136,7 @@ class Progress:
         self._save()
         receipt = self._target.send(batch.events, batch.place, (self._name, self._record.batches + 1))
         if unknown := [index for index, reason in receipt.rejected if reason.startswith("type: unknown")]:
-            for file, kind in batch.frame[unknown].select("file", "type").unique().rows():
+            for file, kind in batch.frame[unknown].select("file", _WRITTEN_TYPE).unique().rows():
                 after[file] = msgspec.structs.replace(after[file], refused=after[file].refused | {kind})
         if not self._record.probes:
             self._record.probes = _subjects(batch, receipt)
@@ -184,6 +187,7 @@ def _read(path: Path) -> Record:
 def _settings_hash(file: File) -> int:
     """A hash of the settings that differ from their defaults, so that a new setting leaves it unchanged."""
     settings = msgspec.structs.asdict(file.source)
+    settings["decimal_comma"] = settings["decimal_comma"] or None  # Stored hashes do not tell false from unset.
     defaults = msgspec.structs.asdict(type(file.source)()) | {key: settings[key] for key in ("paths", "since", "until")}
     chosen = {name: value for name, value in settings.items() if value != defaults[name]} | {"map": file.source.mapped}
     return key_of(msgspec.json.encode(chosen, order="sorted").decode())
@@ -201,11 +205,18 @@ def _prefixes(file: File, sizes: set[int]) -> dict[int, tuple[bytes, bool]]:
     return prefixes
 
 
+def _subject(event: dict[str, Any]) -> Subject:
+    """The event's user, or its first item if it has no user or a one-off one."""
+    if event["type"] not in ITEM_TYPES and not is_anonymous(user := check_id(event["user"])):
+        return "user", user
+    item = event["items"][0] if event.get("item") is None else event["item"]
+    return "item", check_id(item["item"] if isinstance(item, dict) else item)
+
+
 def _subjects(batch: Batch, receipt: Receipt) -> list[Subject]:
     rejected = {index for index, _ in receipt.rejected}
     subjects: dict[Subject, None] = {}
     for index, event in enumerate(batch.events):
         if index not in rejected and isinstance(event, dict) and len(subjects) < _PROBES:
-            kind = "item" if event["type"] in ITEM_TYPES else "user"
-            subjects[kind, check_id(event[kind])] = None
+            subjects[_subject(event)] = None
     return list(subjects)

@@ -15,6 +15,7 @@ from freshrec.core.settings import Settings
 from freshrec.importing.pacing import Pace
 from freshrec.importing.progress import Progress
 from freshrec.importing.sources import Batch, Log
+from freshrec.importing.sources.tables import TOTALS
 from freshrec.importing.target_protocol import Target
 
 _MOST_REASONS = 20
@@ -164,7 +165,7 @@ class Snapshot:
         self._unreadable: str | None = None
 
     def add(self, batch: Batch) -> None:
-        for index in batch.frame["fault"].is_not_null().arg_true().head(1):
+        for index in (batch.frame["fault"] != TOTALS).arg_true().head(1):
             self._unreadable = self._unreadable or f"{batch.place(index)} ({batch.frame['fault'][index]})"
         for event in batch.item_events():
             with suppress(InputError):  # The check of the event reports it.

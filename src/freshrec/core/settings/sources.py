@@ -13,6 +13,8 @@ from freshrec.core.settings.section import Section
 from freshrec.core.times import parse_time
 
 EVENT_KEYS = tuple(field.encode_name for field in msgspec.structs.fields(Event) if field.encode_name[0] != "_")
+# What the entries of `items` gave beside their ids, as an export writes it.
+ENTRY_KEYS = {"_values": "value", "_quantities": "quantity", "_item_fields": "fields"}
 GROUPS = ("fields", "context")  # the keys that hold named values, mapped as `fields.NAME`
 REGISTRY_SETTINGS = (
     "registry",
@@ -23,8 +25,9 @@ REGISTRY_SETTINGS = (
 )
 DECODING_SETTINGS = ("key_format", *REGISTRY_SETTINGS)  # all sources of one topic must agree on these
 TOPIC_SETTINGS = ("topic", "tombstones", *DECODING_SETTINGS)  # these mean nothing for a file
+_SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!")
 _URL = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/[^\s?#,]*)?", re.ASCII)
-Format = Literal["csv", "jsonl", "parquet", "metarank", "gorse"]
+Format = Literal["csv", "jsonl", "parquet", "workbook", "metarank", "gorse"]
 Text = Annotated[str, msgspec.Meta(min_length=1)]
 Whole = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -48,6 +51,7 @@ class SourceSettings(Section):
     where: Text | None = None
     time_zone: Text = "UTC"
     time_format: Text | None = None
+    day_first: bool | None = None
     since: Any = None  # a number, a text or one of TOML's dates
     until: Any = None
 
@@ -56,11 +60,12 @@ class SourceSettings(Section):
     skip_lines: Whole = 0
     quotes: bool = True
     encoding: Text = "utf-8-sig"
-    decimal_comma: bool = False
-    missing: tuple[str, ...] = ("NULL", "null", "\\N", "NaN", "nan", "N/A", "n/a", "#N/A")
+    sheet: Text | None = None
+    decimal_comma: bool | None = None
+    missing: tuple[str, ...] = ("NULL", "null", "\\N", "NaN", "nan", "N/A", "n/a", *_SPREADSHEET_ERRORS)
 
     def __post_init__(self) -> None:
-        if self.topic and (self.paths or self.format in ("csv", "parquet")):
+        if self.topic and (self.paths or self.format in ("csv", "parquet", "workbook")):
             raise ValueError("a source with a topic reads messages, so it takes no paths and no format of a file")
         if any(getattr(self, name) for name in REGISTRY_SETTINGS):
             self._check_registry()

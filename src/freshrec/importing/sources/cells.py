@@ -1,4 +1,4 @@
-"""What a cell means: an id, a number, a flag, a list or just text."""
+"""Cells as ids, as lists, and in the type that an expression needs."""
 
 from contextlib import suppress
 
@@ -6,22 +6,21 @@ import msgspec
 import polars as pl
 
 from freshrec.importing.sources.columns import Column, encode, no_faults, to_json
+from freshrec.importing.sources.layouts import Layouts
+from freshrec.importing.sources.numbers import plain_numbers
 
 ID_KEYS = frozenset({"user", "item", "id", "request", "from", "scenario", "variant"})
 TEXT_KEYS = frozenset(
     {"type", "query", *(f"fields.{name}" for name in ("title", "name", "description", "url", "image"))}
 )
 _WHOLE = r"-?(?:0|[1-9][0-9]*)"
-# A leading zero, a sixteenth digit or a bare "e" marks a code, not a quantity.
-_NUMBER = r"^-?(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][+-][0-9]{1,2})?$"
 _ROUNDED_ID = r"^[0-9](?:[.,][0-9]+)?[eE]\+[0-9]+$"
 _FLAGS = {"true": True, "false": False, "t": True, "f": False, "yes": True, "no": False, "1": True, "0": False}
-_DOUBTFUL_ID = r"^(?:NA|None|undefined|-|[0-9]{1,3}(?:,[0-9]{3})+(?:\.0+)?|[0-9]+,0+)$"
-_DOUBTFUL_NUMBER = r"^[-+−(]?[$€£¥]? ?\d[\d.,'’\s]*(?:[$€£¥%)-]|[A-Z]{3})?$"  # noqa: RUF001
+_DOUBTFUL_ID = r"^(?:NA|None|undefined|-|[1-9][0-9]{0,2}\.[0-9]{3}|[0-9]+,0+)$"
 
 
-def read_as(name: str, column: Column, dtype: pl.DataType, decimal_comma: bool) -> tuple[pl.Series, pl.Series]:
-    """The column in the type that an expression needs, and the cause where a value is not of that type."""
+def read_as(key: str, name: str, column: Column, dtype: pl.DataType, layouts: Layouts) -> tuple[pl.Series, pl.Series]:
+    """The column `name` in the type that `key` needs, and the cause where a value is not of that type."""
     if column.form == "typed" and column.values.dtype == dtype:
         return column.values, no_faults(len(column.values))
     text = column.text()
@@ -32,10 +31,10 @@ def read_as(name: str, column: Column, dtype: pl.DataType, decimal_comma: bool) 
     elif dtype.is_nested():
         values = pl.Series([_texts(read_cell(each)) for each in text], dtype=dtype)
     else:
-        values = (
-            Column(text, "cells").apply(lambda cells: _with_point(cells, decimal_comma)).cast(pl.Float64, strict=False)
-        )
-        values = values.fill_nan(None)
+        plain = plain_numbers(name, text, layouts, must_be_numbers=True)
+        if column.form == "json":  # JSON's own numbers always have a decimal point.
+            plain = plain.zip_with(column.values.str.starts_with('"').fill_null(True), text)
+        values = (text if column.values.dtype.is_numeric() else plain).cast(pl.Float64, strict=False).fill_nan(None)
         if dtype == pl.Int64:
             values = text.cast(dtype, strict=False).fill_null(
                 values.set(values % 1 != 0, None).cast(dtype, strict=False)
@@ -43,7 +42,7 @@ def read_as(name: str, column: Column, dtype: pl.DataType, decimal_comma: bool) 
     if values.null_count() == text.null_count():
         return values, no_faults(len(text))
     wanted = "true or false" if dtype == pl.Boolean else "a list" if dtype.is_nested() else "a number"
-    causes = f"{name} is '" + text.str.head(40) + f"', not {wanted}"
+    causes = f"{key}: {name} is '" + text.str.head(40) + f"', not {wanted}"
     return values, causes.set(values.is_not_null(), None)
 
 
@@ -59,24 +58,17 @@ def read_cell(text: str | None) -> object:
     return text
 
 
-def _with_point(cells: pl.Expr, decimal_comma: bool) -> pl.Expr:
-    """Swaps the two marks, so that where a comma is the decimal mark "1.234" is not read as a number."""
-    return cells.str.replace_many([",", "."], [".", ","]) if decimal_comma else cells
+def with_nested(json: pl.Series, cells: pl.Series) -> pl.Series:
+    """`json`, with a list or an object wherever a cell spells one."""
+    nested = cells.str.contains(r"^[\[{]").arg_true()
+    return json.scatter(nested, encode([read_cell(cell) for cell in cells[nested]])) if len(nested) else json
 
 
-def as_json(key: str, column: Column, decimal_comma: bool) -> pl.Series:
-    """The column as the JSON values of an event's `key`."""
-    if key in ID_KEYS:
-        return _ids(column, decimal_comma)
-    if key == "items" and column.form == "typed" and column.values.dtype == pl.List(pl.String):
+def read_items(column: Column) -> pl.Series:
+    """The column as the JSON values of `items`."""
+    if column.form == "typed" and column.values.dtype == pl.List(pl.String):
         return Column(column.values.list.eval(_whole(pl.element().str.strip_chars(), False)), "typed").json()
-    if column.form != "cells" or key in TEXT_KEYS:
-        return column.json()
-    values = column.apply(lambda cells: _scalars(cells, decimal_comma))
-    nested = column.values.str.contains(r"^\{" if key in ("fields", "context") else r"^\[").arg_true()
-    return (
-        values.scatter(nested, encode([read_cell(cell) for cell in column.values[nested]])) if len(nested) else values
-    )
+    return with_nested(column.json(), column.values) if column.form == "cells" else column.json()
 
 
 def _whole(cells: pl.Expr, decimal_comma: bool) -> pl.Expr:
@@ -84,44 +76,44 @@ def _whole(cells: pl.Expr, decimal_comma: bool) -> pl.Expr:
     return cells.str.replace(rf"^({_WHOLE})[{'.,' if decimal_comma else '.'}]0+$", "$1")
 
 
-def _ids(column: Column, decimal_comma: bool) -> pl.Series:
-    """Whole numbers become text here, since that is far quicker than one by one."""
-    if column.form == "cells":
-        return column.apply(lambda cells: to_json(_whole(cells, decimal_comma)))
+def read_ids(key: str, column: Column, layouts: Layouts) -> tuple[pl.Series, pl.Series]:
+    """The ids as JSON, and the cause where one is unusable. Numbers become text here, far quicker than one by one."""
+    ids, faults = column.values, no_faults(len(column.values))
     if column.form == "json":
-        return column.values.str.replace(r"^(-?[0-9]{1,20})$", '"$1"')
-    return (
-        column.apply(lambda ids: '"' + ids.cast(pl.String) + '"') if column.values.dtype.is_integer() else column.json()
+        return ids.str.replace(r"^(-?[0-9]{1,20})$", '"$1"'), faults
+    if column.form == "typed":
+        return '"' + ids.cast(pl.String) + '"' if ids.dtype.is_integer() else column.json(), faults
+    if not ids.str.contains(r"^-?[0-9]+[.,eE\u00a0\u202f]|^[\uff10-\uff19]").any():
+        return column.json(), faults
+    decimal_comma = bool(layouts.source.decimal_comma)
+    column = Column(_unformatted(ids, decimal_comma) if layouts.is_file else ids, "cells")
+    causes = {_ROUNDED_ID: "is an id that a spreadsheet has rounded; export the column as text"}
+    if layouts.is_file and (decimal_comma or layouts.has_semicolons):
+        # An article's number often has two points of its own, and an IP address has three.
+        dotted = rf"^[1-9][0-9]{{0,2}}(?:\.[0-9]{{3}}){{1,{2 if key == 'user' else 1}}}$"
+        causes[dotted] = "may be a number with thousands points; map REPLACE(COLUMN, '.', '') or CAST(COLUMN AS TEXT)"
+    faults = column.apply(
+        lambda ids: pl.coalesce(
+            pl.when(ids.str.contains(form)).then(f"{key}: '" + ids + f"' {cause}") for form, cause in causes.items()
+        )
     )
+    return column.apply(lambda cells: to_json(_whole(cells, decimal_comma))), faults
 
 
-def _scalars(cells: pl.Expr, decimal_comma: bool) -> pl.Expr:
-    number, lower = _with_point(cells, decimal_comma), cells.str.to_lowercase()
-    return (
-        pl.when(number.str.contains(_NUMBER))
-        .then(number.str.replace(r"^(-?)\.", "${1}0."))
-        .when(lower.is_in(["true", "false"]))
-        .then(lower)
-        .otherwise(to_json(cells))
-    )
+def _unformatted(ids: pl.Series, decimal_comma: bool) -> pl.Series:
+    """Ids that a spreadsheet has formatted as numbers and left whole, such as 17,850 and 1.7850E+04, as digits."""
+    marks = r"[\u00a0\u202f]" if decimal_comma else r"[,\u00a0\u202f]"
+    is_formatted = ids.str.contains(rf"^[1-9][0-9]{{0,2}}(?:{marks}[0-9]{{3}})+(?:\.0+)?$|^[\uff10-\uff19]+$")
+    ids = ids.str.replace_all(marks, "").str.normalize("NFKC").zip_with(is_formatted.fill_null(False), ids)
+    first, rest, power = ids.str.extract_groups(r"^([1-9])\.([0-9]+)[eE]\+([0-9]{1,2})$").struct.unnest()
+    has_every_digit = rest.str.len_bytes() == power.cast(pl.UInt32)
+    return (first + rest).zip_with(has_every_digit.fill_null(False), ids)
 
 
-def id_faults(key: str, column: Column) -> pl.Series:
-    cause = "' is an id that a spreadsheet has rounded; export the column as text"
-    return column.apply(lambda ids: pl.when(ids.str.contains(_ROUNDED_ID)).then(f"{key}: '" + ids + cause))
-
-
-def warning(key: str, column: Column, json: pl.Series) -> str | None:
-    """A warning about cells that were taken as text, but may have meant something else."""
-    if key in TEXT_KEYS:
+def id_warning(key: str, cells: pl.Series, json: pl.Series) -> str | None:
+    """A warning about cells that were taken as ids, but may have meant no id or a formatted number."""
+    odd = cells.filter(cells.str.contains(_DOUBTFUL_ID) & (json.str.len_bytes() > cells.str.len_bytes() + 1))
+    if odd.is_empty():
         return None
-    cells = column.values
-    if key in ID_KEYS:
-        odd = cells.filter(cells.str.contains(_DOUBTFUL_ID) & (json.str.len_bytes() > cells.str.len_bytes() + 1))
-        return f"{key}: {odd[0]!r} is taken as an id; if it means none, add it to --missing" if len(odd) else None
-    texts = cells.filter(json.str.starts_with('"'))
-    numbers = len(cells) - cells.null_count() - len(texts)
-    looks_like_number = texts.str.contains(_DOUBTFUL_NUMBER) & texts.str.contains("[^0-9]")
-    odd = texts if numbers > len(texts) else texts.filter(looks_like_number)
-    fix = "for a number, use --decimal-comma or an expression such as REPLACE(price, '$', '')"
-    return f"{key}: {odd[0]!r} is taken as text; {fix}" if len(odd) else None
+    fix = "if it is a formatted number, export the column as text" if odd[0][0].isdigit() else None
+    return f"{key}: {odd[0]!r} is taken as an id; {fix or 'if it means none, add it to --missing'}"

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import polars as pl
 
+_NO_FAULT = pl.Series([None], dtype=pl.String)
 _encoder = msgspec.json.Encoder(enc_hook=str)
 
 
@@ -71,7 +72,7 @@ def decode(texts: pl.Series) -> list[Any]:
 
 def no_faults(length: int) -> pl.Series:
     """A column of reasons for rejection, with none in it yet."""
-    return pl.Series(dtype=pl.String).clear(length)
+    return _NO_FAULT.new_from_index(0, length)
 
 
 def first_faults(earlier: pl.Series, later: pl.Series) -> pl.Series:

@@ -11,7 +11,7 @@ from freshrec.importing.sources.rows import Chunk
 
 Document = dict[str, Any]
 _METARANK_KINDS = ("item", "user", "ranking", "interaction")
-_GORSE_COLUMNS = {
+GORSE_COLUMNS = {
     "feedback_type": "FeedbackType",
     "user_id": "UserId",
     "item_id": "ItemId",
@@ -27,7 +27,7 @@ def from_metarank(document: Document) -> Document:
     kind = document.get("event")
     if kind not in _METARANK_KINDS:
         raise InputError(f"event: {unknown('Metarank event', kind, _METARANK_KINDS)}")
-    fields = {str(each.get("name")): each.get("value") for each in _objects(document, "fields")}
+    fields = _metarank_fields(document)
     if kind in ("item", "user"):
         return {"type": kind, kind: document.get(kind), "time": document.get("timestamp"), "fields": fields}
     event = {
@@ -38,9 +38,19 @@ def from_metarank(document: Document) -> Document:
         "context": fields or None,
     }
     if kind == "ranking":
-        items = [each.get("id") for each in _objects(document, "items")]
+        items = [_metarank_item(each) for each in _objects(document, "items")]
         return {"type": "impression", "items": items, "request": document.get("id"), **event}
     return {"type": document.get("type"), "item": document.get("item"), "request": document.get("ranking"), **event}
+
+
+def _metarank_fields(document: Document) -> Document:
+    return {str(each.get("name")): each.get("value") for each in _objects(document, "fields")}
+
+
+def _metarank_item(shown: Document) -> object:
+    """An item of a ranking, with the fields that hold for this ranking alone."""
+    fields = _metarank_fields(shown)
+    return {"item": shown.get("id"), "fields": fields} if fields else shown.get("id")
 
 
 def _objects(document: Document, key: str) -> list[Document]:
@@ -53,7 +63,7 @@ def _objects(document: Document, key: str) -> list[Document]:
 def from_gorse(document: Document) -> Document:
     """Takes the JSON of Gorse's API and exports, and a row of the CSV exports of its older versions."""
     if "user_id" in document or "item_id" in document:
-        document = {_GORSE_COLUMNS.get(name, name): value for name, value in document.items()}
+        document = {GORSE_COLUMNS.get(name, name): value for name, value in document.items()}
         document |= {key: _gorse_list(document.get(key)) for key in ("Categories", "Labels")}
     user, item, time = document.get("UserId"), document.get("ItemId"), _gorse_time(document.get("Timestamp"))
     if "FeedbackType" in document:

@@ -1,8 +1,7 @@
 """The value of a `map` or a `where`: a column's name, or a Polars SQL expression.
 
 Text files have no types, and a JSON key may have another in each message. So a column is read in the type
-that the expression needs, found by trying the expression on an empty row. The data does not affect it, and
-no row's result depends on its neighbours.
+that the expression needs, found by trying the expression on an empty row. The data does not affect that type.
 """
 
 import re
@@ -18,9 +17,11 @@ from polars.exceptions import PanicException, PolarsError
 from freshrec.core.errors import InputError
 from freshrec.importing.sources.cells import read_as
 from freshrec.importing.sources.columns import Column, first_faults, no_faults
+from freshrec.importing.sources.layouts import Layouts
 from freshrec.importing.sources.rows import Rows, Table
 
 _NAME = re.compile(r"(?!(?:null|true|false|-?[\d.]+)$)[\w@$][\w@$.-]*", re.IGNORECASE)
+_NUMBER = re.compile(r"\d+(\.\d+)?")
 # Quoted text is matched only to be passed over. SQL would read `a.b` as a struct, and `user` as a function.
 _NEEDS_QUOTES = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|\b([^\W\d]\w*(?:\.\w+)+|user\b)""", re.IGNORECASE)
 _CAST_TO_TEXT = re.compile(r"(\bAS\s+|::)(TEXT|VARCHAR)\)?\s*$", re.IGNORECASE)
@@ -34,9 +35,10 @@ class Expression:
 
     def __init__(self, key: str, text: str, known: Collection[str] = ()) -> None:
         self.key, self.text = key, text
-        is_name = text in known or _NAME.fullmatch(text)
+        is_name = text in known or (_NAME.fullmatch(text) and not _is_subtraction(text, known))
         self.expr = pl.col(text) if is_name else self._parse()
         self.inputs = [text] if is_name else list(dict.fromkeys(self.expr.meta.root_names()))
+        self.is_text = bool(_CAST_TO_TEXT.search(text))  # its result stays text, whatever it looks like
         self.is_column = bool(is_name or self.expr.meta.is_column()) and key != "where"
 
     def _parse(self) -> pl.Expr:
@@ -55,7 +57,7 @@ class Expression:
         """The type to read each input in. `own` has the type of those that come with one."""
         return _find_types(self, own or (None,) * len(self.inputs))
 
-    def evaluate(self, rows: Rows, decimal_comma: bool, most_failures: float) -> tuple[Column, pl.Series]:
+    def evaluate(self, rows: Rows, layouts: Layouts, most_failures: float) -> tuple[Column, pl.Series]:
         """Each row's value, and the reason where it has none."""
         columns = {name: rows.column(name) for name in self.inputs}
         faults = no_faults(len(rows))
@@ -66,7 +68,7 @@ class Expression:
         types = self.types(tuple(each.values.dtype if each.form == "typed" else None for each in columns.values()))
         inputs = {}
         for name, column in columns.items():
-            values, causes = read_as(f"{self.key}: {name}", column, types[name], decimal_comma)
+            values, causes = read_as(self.key, name, column, types[name], layouts)
             inputs[name] = values
             faults = first_faults(faults, causes)
         frame = pl.DataFrame(inputs)
@@ -81,7 +83,7 @@ class Expression:
         if self.key == "where":  # It stands if it is false whatever the unreadable value may be.
             faults = faults.set(values.eq_missing(False), None)
         is_typed = isinstance(rows, Table) and rows.form == "typed"
-        is_loose = values.dtype == pl.String and not is_typed and not _CAST_TO_TEXT.search(self.text)
+        is_loose = values.dtype == pl.String and not is_typed and not self.is_text
         return Column(values, "cells" if is_loose else "typed"), first_faults(faults, failures)
 
     @cached_property
@@ -102,6 +104,16 @@ class Expression:
                 yield from self._run(frame[half:], start + half)
             else:
                 yield start, _first_line(error)
+
+
+def _is_subtraction(text: str, known: Collection[str]) -> bool:
+    """Whether `a-b` is an expression. It is a name, such as `user-id`, unless its parts are columns or numbers."""
+    first, *others = text.split("-")
+    return (
+        bool(others)
+        and (first in known or not known)
+        and all(each in known or _NUMBER.fullmatch(each) for each in others)
+    )
 
 
 @lru_cache(maxsize=256)

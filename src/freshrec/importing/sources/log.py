@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -13,15 +14,13 @@ from freshrec.core.errors import Unavailable
 from freshrec.core.keys import keys_of
 from freshrec.core.times import format_time
 from freshrec.importing.sources.files import File, Input, find_files
-from freshrec.importing.sources.mapping import Mapping, to_events
-from freshrec.importing.sources.readers import read_chunks
-from freshrec.importing.sources.rows import Table
+from freshrec.importing.sources.mapped_file import MappedFile
+from freshrec.importing.sources.mapping import to_events
 from freshrec.importing.sources.sorting import Sorter
 from freshrec.importing.sources.span import Span
 
 BATCH_EVENTS = 20_000
 _BATCH_BYTES = 8 << 20
-_MOST_FAILURES = 2000  # Finding the rows that fail an expression is slow, and so many mean a wrong expression.
 _LIKELY_TIMES = (631_152_000, 4_102_444_800)  # the years 1990 to 2100
 
 
@@ -48,10 +47,11 @@ class Log:
     """Reads, maps and sorts all files before the first batch, so a fault in any stops the import before it sends.
 
     Events of the same moment keep the order of their files and lines. A row with no time follows the row before
-    it, and so a catalogue with no times comes first.
+    it, and so a catalogue with no times comes first. With `sample`, only the first rows of each file are read.
     """
 
-    def __init__(self, inputs: Sequence[Input]) -> None:
+    def __init__(self, inputs: Sequence[Input], sample: bool = False) -> None:
+        self._most_chunks = 1 if sample else None
         self._scratch = TemporaryDirectory(prefix="freshrec-")
         self._sorter = Sorter(Path(self._scratch.name))
         self._is_read = False
@@ -91,25 +91,21 @@ class Log:
             )
 
     def _map(self, file: File, warnings: dict[str, str], advance: Callable[[int], object]) -> Iterator[pl.DataFrame]:
-        mapping, latest, names = None, -math.inf, set[str]()
-        with file.open() as stream:
-            for chunk in read_chunks(file, stream):
-                mapping = mapping or Mapping(file.source, chunk.rows.names() if isinstance(chunk.rows, Table) else None)
-                chunk = mapping.translate(chunk)
-                frame = mapping.apply(chunk, _MOST_FAILURES)
-                names.update(found := chunk.rows.names())
-                self.unused |= dict.fromkeys(mapping.unused(found))
-                file.last_line = max([*chunk.lines[-1:], *chunk.unreadable], default=file.last_line)
-                self.rows += (count := len(chunk.rows) + len(chunk.unreadable))
-                advance(count)
-                if frame.height:
-                    frame = self._count(frame).with_columns(order=pl.col("time").forward_fill().fill_null(latest))
-                    latest = frame["order"][-1]
-                    unlikely = frame.filter(~pl.col("time").is_between(*_LIKELY_TIMES)).head(1)
-                    for line, time in unlikely.select("line", "time").rows():
-                        warnings.setdefault("time", f"{file.place(line)}: the time is read as {format_time(time)}")
-                    yield frame
-        if mapping is None:
+        mapped, latest, names = MappedFile(file), -math.inf, set[str]()
+        for chunk, frame in islice(mapped, self._most_chunks):
+            names.update(found := chunk.rows.names())
+            self.unused |= dict.fromkeys(mapped.mapping.unused(found) if mapped.mapping else ())
+            file.last_line = max([*chunk.lines[-1:], *chunk.unreadable], default=file.last_line)
+            self.rows += (count := len(chunk.rows) + len(chunk.unreadable))
+            advance(count)
+            if frame.height:
+                frame = self._count(frame).with_columns(order=pl.col("time").forward_fill().fill_null(latest))
+                latest = frame["order"][-1]
+                unlikely = frame.filter(~pl.col("time").is_between(*_LIKELY_TIMES)).head(1)
+                for line, time in unlikely.select("line", "time").rows():
+                    warnings.setdefault("time", f"{file.place(line)}: the time is read as {format_time(time)}")
+                yield frame
+        if (mapping := mapped.mapping) is None:
             self.notes.append(f"{file.name}: has no rows")
             return
         for key, warning in mapping.warnings.items():

@@ -5,6 +5,7 @@ from functools import lru_cache
 import msgspec
 
 from freshrec.core.settings.sources import SourceSettings
+from freshrec.importing.sources.layouts import Layouts
 from freshrec.importing.sources.mapping import Mapping, to_events
 from freshrec.importing.sources.rows import Chunk
 
@@ -40,7 +41,7 @@ def message_mapping(source: SourceSettings) -> Mapping:
 
 @lru_cache(maxsize=64)
 def _mapping(encoded_source: bytes) -> Mapping:
-    mapping = Mapping(msgspec.json.decode(encoded_source, type=SourceSettings))
+    mapping = Mapping(Layouts(msgspec.json.decode(encoded_source, type=SourceSettings)))
     for expression in (mapping.where, *mapping.given.values()):
         if expression:
             expression.types()

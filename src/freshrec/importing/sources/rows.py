@@ -28,6 +28,9 @@ class Table:
     def filter(self, keep: pl.Series) -> "Table":
         return Table(self.frame.filter(keep), self.form)
 
+    def rename(self, names: dict[str, str]) -> "Table":
+        return Table(self.frame.rename(names), self.form)
+
     def objects(self) -> list[Any]:
         return self.frame.to_dicts()
 
@@ -51,6 +54,9 @@ class Documents:
 
     def filter(self, keep: pl.Series) -> "Documents":
         return Documents(list(compress(self.documents, keep.to_list())))
+
+    def rename(self, names: dict[str, str]) -> "Documents":
+        return Documents([{names.get(key, key): value for key, value in each.items()} for each in self.documents])
 
     def objects(self) -> list[Any]:
         return self.documents

@@ -11,7 +11,10 @@ from freshrec.core.errors import InputError
 from freshrec.core.settings.sources import SourceSettings
 from freshrec.core.times import parse_time
 from freshrec.importing.sources.columns import Column, no_faults
+from freshrec.importing.sources.dates import iso_dates, iso_numbers
+from freshrec.importing.sources.layouts import Layouts
 
+TIME_FIELDS = ("fields.published", "fields.expires")
 # "Never" is often the year 9999. As epoch seconds that would be read again as milliseconds, so it is clipped.
 _RANGE = (-62_135_596_800, 1e11 - 1)
 _PLAIN_ISO = r"^[12][0-9]{3}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]{1,3})?Z"
@@ -43,9 +46,29 @@ def read_time(value: object, time_zone: str, time_format: str | None = None) -> 
     return parse_time(value)
 
 
-def read_times(key: str, column: Column, source: SourceSettings) -> tuple[pl.Series, pl.Series]:
+def iso_times(key: str, text: pl.Series, layouts: Layouts) -> pl.Series:
+    """A column of times, with each that is neither ISO 8601 nor an epoch number rewritten in ISO 8601."""
+    if layouts.is_file:
+        text = iso_numbers(key, text, layouts)
+    return iso_dates(key, text, layouts, must_be_dates=True)
+
+
+def format_times(seconds: pl.Series) -> pl.Series:
+    """`format_time` of a column."""
+    return (seconds * 1000).round().cast(pl.Int64).cast(pl.Datetime("ms")).dt.to_string("%Y-%m-%dT%H:%M:%S%.3fZ")
+
+
+def read_times(key: str, column: Column, layouts: Layouts) -> tuple[pl.Series, pl.Series]:
     """Each row's time, and the reason where it cannot be read."""
+    source = layouts.source
     seconds, faults = _read_common(column, source), no_faults(len(column.values))
+    if seconds.null_count() > column.values.null_count() and not (
+        source.time_format or column.values.dtype.is_temporal()
+    ):
+        text = column.text()
+        if not (iso := iso_times(key, text, layouts)).equals(text):
+            column = Column(iso, "cells")
+            seconds = _read_common(column, source)
     rest = (seconds.is_null() & column.values.is_not_null()).arg_true()
     if rest.is_empty():
         return seconds, faults
