@@ -21,6 +21,7 @@ class Options(TypedDict, total=False):
     scenario: str | None
     after: str | None
     explain: bool
+    objective: str | None
 
 
 class QueryMethods:

@@ -45,6 +45,7 @@ class Query(msgspec.Struct):
     scenario: str | None = None
     after: str | None = None
     explain: bool = False
+    objective: str | None = None
     ordered: bool = False  # of `rank`, as is the next: the order of `items` is evidence
     item_fields: dict[str, Fields] = {}  # by item, those that hold for this list alone
 
@@ -115,6 +116,7 @@ OPTIONS: dict[str, Callable[[Any], Any]] = {
     "scenario": check_id,
     "after": lambda value: check_id(value, MAX_REQUEST_BYTES),
     "explain": _check_switch,
+    "objective": check_id,
     "ordered": _check_switch,
 }
 _SUBJECTS = {"rank": "items", "similar": "items", "search": "text"}

@@ -7,11 +7,13 @@ import numpy as np
 
 from freshrec.core.events import Event
 from freshrec.core.keys import key_of, keys_of
+from freshrec.engine.attribution import Attribution
 from freshrec.engine.public import trust_levels
 from freshrec.engine.user_cache import Users
 from freshrec.online_models.changes import FEEDBACK_ROW, PRECEDING, Feedback
 from freshrec.online_models.counts.cohorts import context_cohorts
 from freshrec.online_models.feedback_types import FeedbackTypes
+from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.users import recording
 from freshrec.online_models.users.history import ENTRY, NO_ID
 from freshrec.online_models.users.recording import INCOMING, Recorded, Rules
@@ -22,13 +24,13 @@ class FeedbackRun:
     """Consecutive feedback, with a row for each item of each new event. Only `store` changes the users' histories."""
 
     def __init__(
-        self, events: list[Event], times: Sequence[float], users: Users, kinds: FeedbackTypes, rules: Rules
+        self, events: list[Event], times: Sequence[float], users: Users, models: SharedModels, rules: Rules
     ) -> None:
         self._users, self._limit = users, rules.limit
         self._numbers: dict[str, int] = {}  # of the run's users
         user_numbers = [self._numbers.setdefault(event.user or "", len(self._numbers)) for event in events]
         self._names = list(self._numbers)
-        incoming = self._describe(events, times, user_numbers, kinds)
+        incoming = self._describe(events, times, user_numbers, models.kinds)
         context = self._cohorts(events, user_numbers, incoming)
         events, items, incoming = _one_item_each(events, incoming)
         incoming["entry"]["item"] = keys_of(items)
@@ -47,6 +49,7 @@ class FeedbackRun:
             events, items, incoming = list(compress(events, taken)), list(compress(items, taken)), incoming[taken]
         self.events, self.rows = events, rows[:count]
         self._items, self._incoming = items, incoming
+        self.attribution = Attribution(models, events, items, self.rows, incoming, self._histories, rules.limit)
         self._ends = np.zeros((2, count + 1), np.int64)
         self._ends[:, 1:] = self.rows["preceding"], self.rows["cohorts"]
         self._ends.cumsum(axis=1, out=self._ends)
@@ -64,6 +67,7 @@ class FeedbackRun:
             preceding[ends[0, start] : ends[0, stop]].tobytes(),
             cohorts[ends[1, start] : ends[1, stop]].tobytes(),
             self._incoming["trust"][start:stop].tobytes(),
+            self.attribution.conversions(start, stop),
         )
 
     def user_state_before(self, row: int) -> UserState:

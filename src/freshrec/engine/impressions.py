@@ -102,7 +102,10 @@ class Impressions:
         notes = self._users.notes.get(event.owner) or Notes()
         asked = key_of(event.request) if event.request else None
         found = _find_list(notes, asked, item)
-        self._variants.count_feedback(event.type, user, notes, found)
+        if found:
+            run.attribution.shown_at[row] = found.time
+        if self._variants.count_feedback(event, run.attribution.values.item(row), user, notes, found):
+            self._users.edit_notes(event.owner)
         if weight > 0 and (query := event.query or (found and found.query)):
             self.searches.append(Searched(user, query, item))
         if self._models.kinds.weight[kind] <= 0 or not (event.request or notes.lists):

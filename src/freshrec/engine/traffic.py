@@ -72,9 +72,9 @@ class Traffic:
             return sum(self._show(event, time, None) for event, time, _ in lists)
 
         runs: list[FeedbackRun] = []
-        kinds, rules = self._scorer.models.kinds, self._rules._replace(horizon=self.horizon)
+        models, rules = self._scorer.models, self._rules._replace(horizon=self.horizon)
         failed = isolate(
-            lambda a, b: runs.append(FeedbackRun(events[a:b], times[a:b], self._users, kinds, rules)), 0, len(events)
+            lambda a, b: runs.append(FeedbackRun(events[a:b], times[a:b], self._users, models, rules)), 0, len(events)
         )
         if len(runs) != 1 or failed:
             return self._take_without(given, given_times, {id(events[n]): error for n, error in failed.items()})

@@ -31,6 +31,16 @@ class ShownList(msgspec.Struct, array_like=True, gc=False):
     time: float = NEVER
 
 
+class Earned(msgspec.Struct, array_like=True, gc=False):
+    """What a user has brought to the variant that counts them among its users."""
+
+    label: str
+    group: int
+    since: float  # the time of their first impression in it
+    has_purchased: bool = False
+    value: float = 0.0
+
+
 class Link(NamedTuple):
     """A merge, as one of its two users keeps it."""
 
@@ -51,6 +61,7 @@ class Notes(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     late_ids: bytes = b""  # of late feedback; see `recording.leaves_early`
     new_until: float = NEVER  # for these two, see `engine.public`
     backdated_until: float = NEVER
+    earned: list[Earned] = []  # one for each experiment
 
     def absorb(self, other: "Notes") -> None:
         """Adds all that a merged id brings, but for its fields."""
@@ -58,6 +69,7 @@ class Notes(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
         self.ids = (other.ids + self.ids)[-KEPT_IDS:]
         self.variants = [label for label in other.variants if label not in self.variants] + self.variants
         self.late_ids = other.late_ids + self.late_ids
+        self.earned = other.earned + self.earned
 
     def user_state(self, key: int, history: np.ndarray) -> UserState:
         shown = np.frombuffer(b"".join([each.items for each in self.lists]), np.uint64)
@@ -86,6 +98,7 @@ class StoredUser(msgspec.Struct, array_like=True, gc=False):
             lists = [shown for shown in notes.lists if moment.overrides(shown.time)]
             later = [shown for shown in notes.lists if not moment.overrides(shown.time)]
             before.notes = Notes(lists, fields, notes.ids, notes.variants, times, late_ids=notes.late_ids)
+            before.notes.earned = list(map(replace, notes.earned))
             if after.history or later or later_times:
                 after.notes = replace(notes, lists=later, fields=later_fields, times=later_times)
             elif notes.targets or notes.sources:

@@ -22,6 +22,21 @@ FEEDBACK_ROW = np.dtype(
     ]
 )
 PRECEDING = np.dtype([("item", "u8"), ("gap", "f4"), ("weight", "f4")])
+CONVERSION = np.dtype(  # what a feedback row adds to the counts of `counts.conversions`
+    [
+        ("row", "u4"),
+        ("kind", "u2"),
+        ("trust", "u1"),
+        ("is_sibling", "?"),  # it follows another item of its basket
+        ("visit", "i1"),
+        ("direct_visit", "i1"),
+        ("attributed", "i1"),
+        ("direct", "i1"),
+        ("age", "f4"),  # how long before the row its visit was, or for a refund its order
+        ("delay", "f4"),  # from the visit to the conversion
+        ("value", "f8"),  # NaN for none
+    ]
+)
 EXAMPLE = np.dtype(
     [
         ("item", "u8"),
@@ -45,6 +60,7 @@ class Feedback(Change):
     preceding: bytes
     cohorts: bytes
     trust: bytes | None = None  # a byte for each row; None in format 1, whose rows count in the order of arrival
+    conversions: bytes = b""
 
 
 class Shown(Change):

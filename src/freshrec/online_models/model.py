@@ -25,6 +25,8 @@ class FeedbackBatch(NamedTuple):
     cohorts: np.ndarray
     keys: np.ndarray  # the key of the item in each slot
     by_time: bool  # false in format 1, whose rows count in the order of arrival
+    conversions: np.ndarray  # of the whole change
+    first_row: int  # the place in the change of this batch's first row
 
 
 class Model:

@@ -20,6 +20,7 @@ from freshrec.online_models.catalogue.items import Catalogue
 from freshrec.online_models.catalogue.new_items import NewItems
 from freshrec.online_models.catalogue.word_index import WordIndex
 from freshrec.online_models.counts.cohorts import Cohorts
+from freshrec.online_models.counts.conversions import Conversions
 from freshrec.online_models.counts.cooccurrence import Cooccurrence
 from freshrec.online_models.counts.popularity import Popularity
 from freshrec.online_models.counts.recent_users import RecentUsers
@@ -52,6 +53,7 @@ class SharedModels:
         self.cooccurrence = self.add(Cooccurrence(settings.itemcf, capacity))
         self.cohorts = self.add(Cohorts())
         self.recent_users = self.add(RecentUsers(settings.usercf, capacity))
+        self.conversions = self.add(Conversions(settings.conversion, self.fields, capacity))
         self.new_items = self.add(NewItems(settings.fresh.max_age))
         self.definitions = self.add(Definitions(settings))
         learners = {"blend": settings.blend, "ranker": settings.ranker, "interactions": FTRLSettings(l1=0, bits=17)}
@@ -137,13 +139,15 @@ class SharedModels:
         preceding = np.frombuffer(feedback.preceding, changes.PRECEDING)
         cohorts = np.frombuffer(feedback.cohorts, np.uint64)
         trust = None if feedback.trust is None else np.frombuffer(feedback.trust, np.uint8)
+        conversions = np.frombuffer(feedback.conversions, changes.CONVERSION)
         self.feedback_count += len(rows)
         self.latest = max(self.latest, float(rows["time"].max()))
         while True:
             resolved = self.catalogue.admit(rows, names, preceding, trust)
             keys, done = self.catalogue.slots.arrays.key, resolved.rows
             popular = resolved if trust is None else resolved._replace(rows=discounted(done, trust[: len(done)]))
-            batch = FeedbackBatch(resolved, popular, cohorts, keys, by_time=trust is not None)
+            first_row = len(feedback.items) - len(rows)
+            batch = FeedbackBatch(resolved, popular, cohorts, keys, trust is not None, conversions, first_row)
             for model in self._models.values():
                 model.learn(batch)
             if len(done) == len(rows):

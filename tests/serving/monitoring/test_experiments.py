@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from freshrec.core.assignment import request_suffix, variant_of
+from freshrec.core.events import Event
 from freshrec.core.keys import key_of
 from freshrec.engine.journal import MAX_LABELS, OTHER, Journal
 from freshrec.engine.users import Notes, ShownList
@@ -164,7 +165,7 @@ def test_counts_and_lists_of_format_1_show_under_their_experiment():
     recommender = ingested([impression("u", ["x"], variant="a")], **config(SHARING))
     counters(recommender).update({("variant", name, "shown", "7"): 10 for name in ("a", "c", "plain", "old", OTHER)})
     variants = Variants(recommender.settings, Journal(recommender.runtime.scorer.models))
-    variants.count_feedback("purchase", 7, Notes([ShownList(1, b"", "a"), ShownList(2, b"", "c")]), None)
+    variants.count_feedback(Event("purchase"), 0.0, 7, Notes([ShownList(1, b"", "a"), ShownList(2, b"", "c")]), None)
     assert figures(recommender, "impressions", "purchases", "baseline") == {
         ("home", "plain"): (0, 0, "plain"),
         ("home", "a"): (11, 1, "plain"),

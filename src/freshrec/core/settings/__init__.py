@@ -6,7 +6,9 @@ from msgspec import Meta, field
 
 from freshrec.core.errors import unknown
 from freshrec.core.events import BUILT_IN_TYPES
+from freshrec.core.objectives import check_objective
 from freshrec.core.settings.cluster import KafkaSettings, RedisSettings
+from freshrec.core.settings.conversion import ConversionSettings
 from freshrec.core.settings.deep import DeepSettings
 from freshrec.core.settings.models import (
     BlendSettings,
@@ -41,6 +43,7 @@ class Settings(Section):
     fresh: FreshSettings = field(default_factory=FreshSettings)
     blend: BlendSettings = field(default_factory=BlendSettings)
     ranker: RankerSettings = field(default_factory=RankerSettings)
+    conversion: ConversionSettings = field(default_factory=ConversionSettings)
     embedding: EmbeddingSettings = field(default_factory=EmbeddingSettings)
     deep: DeepSettings = field(default_factory=DeepSettings)
     tree: TreeSettings = field(default_factory=TreeSettings)
@@ -57,6 +60,7 @@ class Settings(Section):
         for name in self.feedback.keys() & BUILT_IN_TYPES:
             raise ValueError(f"feedback: {name!r} is an event type of its own, and cannot have a weight")
         for name, scenario in self.scenarios.items():
+            check_objective(scenario.objective, self.weights, f"scenarios.{name}.objective")
             for kind in (scenario.seen or {}).keys() - self.weights.keys():
                 raise ValueError(f"scenarios.{name}.seen: {unknown('feedback type', kind, self.weights)}")
         for name, weights in self.experiments.items():

@@ -38,6 +38,7 @@ class Scenario(Section):
     at_most: dict[str, Count] = {}
     diversity: Share = 0.0
     fresh_share: Share | None = None
+    objective: str | None = None
 
     def __post_init__(self) -> None:
         self.options()
@@ -45,7 +46,7 @@ class Scenario(Section):
             raise ValueError("pins: each needs a position of its own")
 
     def options(self) -> Query:
-        names = ("n", "channels", "filter", "seen", "exclude", "fields")
+        names = ("n", "channels", "filter", "seen", "exclude", "fields", "objective")
         return check_query("recommend", {name: getattr(self, name) for name in names})
 
 

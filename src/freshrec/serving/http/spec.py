@@ -40,6 +40,7 @@ _OPTIONS: dict[str, tuple[Schema, str]] = {
     "fields": (_IDS, "Item fields to return with each entry."),
     "filter": (_FIELDS, 'All must hold: `{"category": "sea", "price": {"lte": 10}}`.'),
     "context": (_FIELDS, 'As on events: `{"device": "phone"}`.'),
+    "objective": (_ID, "What to order by: `click` (the default), any other feedback type, or `value`."),
     "scenario": (_ID, "A scenario or experiment of the config."),
     "after": (_REQUEST, "An earlier result's `request`, for the next page."),
     "explain": ({"type": "boolean"}, "Adds the history items and the terms behind each entry."),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from freshrec.core.objectives import check_objective
 from freshrec.core.queries import Query
 from freshrec.ranking.scoring import Scorer
 from freshrec.recall.request import UserState
@@ -100,6 +101,7 @@ KINDS = {
 def make_list(scorer: Scorer, query: Query, plan: Plan, user_state: UserState, now: float) -> Page:
     """Answers one query. Several may run at once, but the models must not change meanwhile."""
     started, kind, served = time.perf_counter(), KINDS[query.kind], served_before(query.after)
+    check_objective(query.objective, scorer.models.kinds.code)
     if query.channels and query.kind != "search":
         scorer.recall.named(query.channels)  # raises for an unknown name, even where no channel offers
     if query.recent:

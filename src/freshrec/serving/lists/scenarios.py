@@ -29,6 +29,7 @@ class Plan(NamedTuple):
             n=own.n if query.n is None else query.n,
             channels=query.channels or own.channels,
             fields=query.fields or own.fields,
+            objective=query.objective or own.objective,
             filter=own.filter + query.filter,
             exclude=own.exclude + query.exclude,
             seen=own.seen | query.seen,

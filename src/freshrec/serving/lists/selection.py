@@ -9,6 +9,7 @@ from freshrec.core.request_ids import new_request
 from freshrec.ranking.scoring import DEPTH
 from freshrec.recall.candidates import Candidates
 from freshrec.serving.lists.context import ListContext, Page, Recalled, Scores
+from freshrec.serving.lists.objective_steps import with_objective
 from freshrec.serving.lists.recall_steps import RecallStep, named_channels
 from freshrec.serving.lists.scoring_steps import ScoringStep
 from freshrec.serving.rules.arrangement import arrange
@@ -44,6 +45,7 @@ def select(
     With `padding_last`, the fallback's items go below those of the channels that the query names.
     """
     depth = max(DEPTH, context.n)
+    recall, score = with_objective(context, recall, score)
     while True:
         recalled = recall(depth)
         recall_end = time.perf_counter()

@@ -9,11 +9,18 @@ import numpy as np
 
 from freshrec.core.assignment import Experiments, experiments_with
 from freshrec.engine.journal import OTHER
-from freshrec.engine.variants import USER_GROUPS, USERS, parse_label, users_key
+from freshrec.engine.variants import CONVERTED, USER_GROUPS, USERS, parse_label, users_key
 from freshrec.serving.monitoring.intervals import Rate, sequential_difference, sequential_estimate, verdict
+from freshrec.serving.monitoring.user_values import capped_values, value_cap
 
 MISMATCH_ALPHA = 0.001  # the chance that a correct split is ever called a mismatch
 _PRIOR_USERS = 20  # the weight of the Dirichlet prior, which is centred on the configured shares
+_TOTALS = {  # the key of each rate's numerator
+    "click_rate": "clicks",
+    "purchase_rate": "purchases",
+    "conversion_rate": "conversions",
+    "value_per_user": "value",
+}
 
 Sums = defaultdict[str, np.ndarray]  # one variant's counts by group of users, by what is counted
 
@@ -62,24 +69,36 @@ def _experiment_rows(
     # These hold the counts of several experiments, so no comparison with them has a meaning.
     mixed = [name for name in names if experiment is None and (name == OTHER or experiments_with(name, experiments))]
     compared = [name for name in names if name not in mixed]
-    rows = []
+    rows, cap = [], value_cap([sums[name] for name in compared or mixed])
     for name in compared + mixed:
         baseline = None if name in mixed else compared[0]
         rows.append(
             {"experiment": experiment, "variant": name, "baseline": baseline}
-            | _figures(sums[name], None if baseline is None or baseline == name else sums[baseline])
+            | _figures(sums[name], None if baseline is None or baseline == name else sums[baseline], cap)
             | {"expected_share": shares.get(name), "sample_ratio_mismatch": mismatch}
         )
     return rows
 
 
-def _figures(own: Sums, baseline: Sums | None) -> dict[str, Any]:
-    users = sum(int(counts.sum()) for what, counts in own.items() if what.startswith(USERS))
-    row: dict[str, Any] = {"users": users, "impressions": int(own["shown"].sum())}
-    for label, what in (("click", "picked"), ("purchase", "purchase")):
-        rate = Rate(own[what], own["shown"])
-        gain = None if baseline is None else sequential_difference(rate, Rate(baseline[what], baseline["shown"]))
-        row[f"{label}s"], row[f"{label}_rate"] = int(rate.totals.sum()), sequential_estimate(rate)
-        row[f"{label}_rate_difference"] = None if gain is None else {**gain, "verdict": verdict(gain)}
+def _figures(own: Sums, baseline: Sums | None, cap: float | None) -> dict[str, Any]:
+    rates, others = _rates(own, cap), None if baseline is None else _rates(baseline, cap)
+    row: dict[str, Any] = {"users": int(rates["conversion_rate"].counts.sum()), "impressions": int(own["shown"].sum())}
+    for name, rate in rates.items():
+        gain = None if others is None else sequential_difference(rate, others[name])
+        row[_TOTALS[name]] = float(rate.totals.sum()) if name == "value_per_user" else int(rate.totals.sum())
+        row[name] = sequential_estimate(rate)
+        row[f"{name}_difference"] = None if gain is None else {**gain, "verdict": verdict(gain)}
+    row["value_cap"], row["uncapped_value"] = cap, float(capped_values(own, None)[0].sum())
     row["win"] = baseline is not None and row["click_rate_difference"]["verdict"] == "win"
     return row
+
+
+def _rates(sums: Sums, cap: float | None) -> dict[str, Rate]:
+    users = sum((counts for what, counts in sums.items() if what.startswith(USERS)), np.zeros(USER_GROUPS))
+    values, with_value = capped_values(sums, cap)
+    return {
+        "click_rate": Rate(sums["picked"], sums["shown"]),
+        "purchase_rate": Rate(sums["purchase"], sums["shown"]),
+        "conversion_rate": Rate(sums[CONVERTED], users),
+        "value_per_user": Rate(values, users, nonzero=with_value),
+    }

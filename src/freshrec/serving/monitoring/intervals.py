@@ -5,7 +5,8 @@ the rate moves as each group is left out: the delete-a-group jackknife.
 """
 
 import math
-from typing import NamedTuple, TypedDict
+from dataclasses import dataclass, field
+from typing import TypedDict
 
 import numpy as np
 
@@ -23,11 +24,18 @@ class Estimate(TypedDict):
     high: float | None
 
 
-class Rate(NamedTuple):
+@dataclass(frozen=True)
+class Rate:
     """A ratio of two sums, each with an entry for every group of users."""
 
     totals: np.ndarray
     counts: np.ndarray
+    # How many terms the totals hold, where they are amounts and not counts of events.
+    nonzero: float | None = field(default=None, kw_only=True)
+
+    @property
+    def events(self) -> float:
+        return float(self.totals.sum()) if self.nonzero is None else self.nonzero
 
     @property
     def value(self) -> float | None:
@@ -67,7 +75,7 @@ def sequential_estimate(rate: Rate) -> Estimate:
     """
     if not rate.value or rate.groups < MIN_GROUPS:
         return _without_interval(rate.value)
-    margin = _student(_mixture_boundary(rate.totals.sum()), rate.groups) * _standard_error(rate.without_each_group())
+    margin = _student(_mixture_boundary(rate.events), rate.groups) * _standard_error(rate.without_each_group())
     shift = margin**2 / (2 * rate.value)
     middle, radius = rate.value + shift, math.hypot(margin, shift)
     return Estimate(value=rate.value, low=middle - radius, high=middle + radius)
@@ -80,7 +88,7 @@ def sequential_difference(rate: Rate, baseline: Rate) -> Estimate:
     it would be if both variants were like their pool.
     """
     gain, pool = difference(rate, baseline), Rate(rate.totals + baseline.totals, rate.counts + baseline.counts)
-    if gain["low"] is None or (events := pool.totals.sum()) < MIN_EVENTS:
+    if gain["low"] is None or (events := rate.events + baseline.events) < MIN_EVENTS:
         return _without_interval(gain["value"])
     share = rate.counts.sum() / pool.counts.sum()
     pooled_error = _standard_error(pool.without_each_group()) / math.sqrt(share * (1 - share))
