@@ -16,7 +16,7 @@ HISTORY_EVENTS = 6000
 LIST_LENGTH = 8
 BAD_EVENT_EVERY = 1000  # visits; so that the dashboard has a rejection to show
 EXPERIMENT, VARIANTS = "demo", {"personal": 3.0, "most-read": 1.0}
-NEW_ITEM = "newcomer"
+NEW_USER = "newcomer"
 
 
 class SimulatedSite:
@@ -31,11 +31,11 @@ class SimulatedSite:
 
     def show_a_click(self) -> Iterator[str]:
         """The lines that show a new visitor's list before and after one click."""
-        before = self._new_items_list()
+        before = self._new_users_list()
         chosen = before[-1]
         started = time.perf_counter()
-        self._client.ingest({"type": "click", "user": NEW_ITEM, "item": chosen.item})
-        after = self._new_items_list()
+        self._client.ingest({"type": "click", "user": NEW_USER, "item": chosen.item})
+        after = self._new_users_list()
         took = time.perf_counter() - started
 
         yield "A new simulated visitor is offered what is popular:"
@@ -60,8 +60,8 @@ class SimulatedSite:
         self._client.ingest(events)
         self.visits += 1
 
-    def _new_items_list(self) -> list[Entry]:
-        return self._client.recommend(NEW_ITEM, n=5, fields=["title", "category"]).items
+    def _new_users_list(self) -> list[Entry]:
+        return self._client.recommend(NEW_USER, n=5, fields=["title", "category"]).items
 
 
 def _line(entry: Entry) -> str:

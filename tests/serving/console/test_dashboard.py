@@ -170,10 +170,11 @@ READ = "([url, headers]) => fetch(url, {headers}).then((answer) => answer.status
 
 
 def test_a_listed_site_sends_a_beacon_and_reads_a_list(page, tmp_path):
-    with another_site(tmp_path) as origin, served(**KEYS, allowed_origins=[origin]) as site:
+    with another_site(tmp_path) as origin, served(**KEYS, page_keys=["the-page-key"], allowed_origins=[origin]) as site:
         page.goto(origin)
         assert beacon(page, f"{site.url}/v1/events?key=the-feedback-key") == 200
-        assert page.evaluate(READ, [f"{site.url}/v1/recommend?user=eve", bearer("read")]) == 200
+        assert page.evaluate(READ, [f"{site.url}/v1/trending", bearer("page")]) == 200
+        assert page.evaluate(READ, [f"{site.url}/v1/recommend?user=eve", bearer("read")]) == 403
 
 
 def test_another_site_can_neither_write_to_nor_read_from_a_keyless_server(page, tmp_path):

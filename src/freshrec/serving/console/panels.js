@@ -32,6 +32,7 @@ export function showStatus(status) {
   previous = { totals, time: status.time };
   byId("notice").hidden = !status.notice;
   fill("notice", status.notice);
+  Object.assign(byId("shop"), { hidden: !status.shop, href: status.shop ?? "" });
   fill("tiles", tiles(status));
   fill("traffic", traffic(Object.keys(totals).filter((name) => samples.some((sample) => sample[name]))));
   panel("channels", [status.channels, status.served.channels], channels);

@@ -1,15 +1,33 @@
-"""Access control: keys with scopes, and the checks that block other sites' pages."""
+"""Access control: keys with scopes, user tokens, and the checks that block other sites' pages."""
 
 import ipaddress
 from collections.abc import Mapping
 from hashlib import blake2s
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from freshrec.core.errors import InputError
 from freshrec.core.settings.server import ServerSettings
+from freshrec.serving.http.tokens import Tokens
 
-Right = Literal["admin", "read", "feedback", "metrics"]
-ALL_RIGHTS: frozenset[Right] = frozenset({"admin", "read", "feedback", "metrics"})
+Right = Literal["admin", "read", "page", "feedback", "metrics"]
+_RIGHTS_OF_SCOPE: dict[Right, frozenset[Right]] = {
+    "admin": frozenset({"admin", "read", "page", "feedback", "metrics"}),
+    "read": frozenset({"read", "page"}),
+    "page": frozenset({"page"}),
+    "feedback": frozenset({"feedback"}),
+    "metrics": frozenset({"metrics"}),
+}
+_TOKEN_RIGHTS: frozenset[Right] = frozenset({"page", "feedback"})
+
+
+class Caller(NamedTuple):
+    """What the sender of a request may do. `user` is set if they hold a user token."""
+
+    rights: frozenset[Right]
+    user: str | None = None
+
+
+_ADMIN, _NOBODY = Caller(_RIGHTS_OF_SCOPE["admin"]), Caller(frozenset())
 
 
 class Refusal(Exception):
@@ -28,7 +46,7 @@ def is_loopback(host: str) -> bool:
 
 
 class Access:
-    """Checks keys and origins. With no key in the settings, only programs on this machine are allowed."""
+    """Checks keys, tokens and origins. With no key in the settings, only programs on this machine are allowed."""
 
     def __init__(self, settings: ServerSettings) -> None:
         if not settings.keys and not is_loopback(settings.host):
@@ -37,31 +55,45 @@ class Access:
                 "set FRESHREC_SERVER_ADMIN_KEYS, or server.admin_keys in the config"
             )
         self._origins = frozenset(settings.allowed_origins)
-        self._rights: dict[bytes, frozenset[Right]] = {}
-        for right in ALL_RIGHTS:
-            for digest in map(_digest, getattr(settings, f"{right}_keys")):
-                held = self._rights.get(digest, frozenset())
-                self._rights[digest] = ALL_RIGHTS if right == "admin" else held | {right}
+        self._is_keyless = not settings.keys
+        self.tokens = Tokens(settings.token_secrets, settings.token_lifetime)
+        self._callers: dict[bytes, Caller] = {}
+        for scope, rights in _RIGHTS_OF_SCOPE.items():
+            for digest in map(_digest, getattr(settings, f"{scope}_keys")):
+                self._callers[digest] = Caller(rights | self._callers.get(digest, _NOBODY).rights)
 
     def lists(self, origin: str) -> bool:
         return origin in self._origins or "*" in self._origins
 
-    def check(self, needed: Right, headers: Mapping[str, str], url_key: str | None = None) -> frozenset[Right]:
-        """Returns the caller's scopes, or raises `Refusal` if `needed` is not one. Header names are in lower case."""
-        if not self._rights:
+    def check(self, needed: Right, headers: Mapping[str, str], url_key: str | None = None) -> Caller:
+        """Returns the caller, or raises `Refusal` if they lack the right. Header names are in lower case."""
+        if self._is_keyless:
             self._check_site(headers)
-            return ALL_RIGHTS
         scheme, _, key = headers.get("authorization", "").partition(" ")
-        rights = self._rights.get(_digest(url_key or (key.strip() if scheme.lower() == "bearer" else "")))
-        if rights is None:
-            raise Refusal(401, "a valid key is needed, as `Authorization: Bearer KEY`")
-        if url_key and "admin" in rights:
-            raise Refusal(403, "an admin key is not taken in a URL, which proxies log; use the Authorization header")
-        if needed not in rights:
-            raise Refusal(403, f"this key lacks the {needed} scope")
-        if "origin" in headers:
+        caller = self._identify(url_key or (key.strip() if scheme.lower() == "bearer" else ""), bool(url_key))
+        if needed not in caller.rights:
+            raise Refusal(403, f"{'a user token' if caller.user else 'this key'} lacks the {needed} scope")
+        if "origin" in headers and not _is_own_origin(headers):
+            if needed in _RIGHTS_OF_SCOPE["read"] and "read" in caller.rights and "admin" not in caller.rights:
+                raise Refusal(403, "a read key shows any user's list, so a page needs a page key or a user token")
             self._check_origin(headers)
-        return rights
+        return caller
+
+    def _identify(self, key: str, in_url: bool) -> Caller:
+        caller = self._callers.get(_digest(key))
+        if caller is None and self.tokens.keys and key.count(".") == 2:
+            try:
+                caller = Caller(_TOKEN_RIGHTS, self.tokens.user_of(key))
+            except InputError as error:
+                raise Refusal(401, f"the token is not valid: {error}") from None
+        if caller is None:
+            if self._is_keyless:
+                return _ADMIN
+            raise Refusal(401, "a valid key is needed, as `Authorization: Bearer KEY`")
+        if in_url and (caller.user or "admin" in caller.rights):
+            what = "a user token" if caller.user else "an admin key"
+            raise Refusal(403, f"{what} is not taken in a URL, which proxies log; use the Authorization header")
+        return caller
 
     def _check_site(self, headers: Mapping[str, str]) -> None:
         # A page whose own name was made to resolve to 127.0.0.1 has the same origin, but not a loopback Host.
@@ -75,10 +107,15 @@ class Access:
 
     def _check_origin(self, headers: Mapping[str, str]) -> None:
         origin = headers["origin"]
-        # Behind a proxy the Host may be an inner name, so the browser's Sec-Fetch-Site counts too.
-        is_own = origin.partition("://")[2] == headers.get("host") or headers.get("sec-fetch-site") == "same-origin"
-        if not is_own and not self.lists(origin):
+        if not _is_own_origin(headers) and not self.lists(origin):
             raise Refusal(403, f"the origin {origin[:100]} is not in server.allowed_origins")
+
+
+def _is_own_origin(headers: Mapping[str, str]) -> bool:
+    """Behind a proxy the Host may be an inner name, so the browser's Sec-Fetch-Site counts too."""
+    return (
+        headers["origin"].partition("://")[2] == headers.get("host") or headers.get("sec-fetch-site") == "same-origin"
+    )
 
 
 def _digest(key: str) -> bytes:

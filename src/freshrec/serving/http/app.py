@@ -3,6 +3,7 @@
 import heapq
 import logging
 import time
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast, get_args
 
@@ -16,10 +17,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from freshrec.core.definitions import Table
 from freshrec.core.errors import FreshrecError, InputError, Unavailable, unknown
-from freshrec.core.queries import Kind, check_query
+from freshrec.core.queries import Kind
 from freshrec.serving.http.access import Refusal, Right
 from freshrec.serving.http.definition_routes import definition_routes
 from freshrec.serving.http.limits import held_body
+from freshrec.serving.http.page_policy import PAGE_KINDS
 from freshrec.serving.http.pages import page_routes
 from freshrec.serving.http.parameters import read_object, read_options, read_pairs
 from freshrec.serving.http.probes import JSON, HealthMetrics, make_registry
@@ -37,7 +39,7 @@ _JSON_HEADERS = [(b"content-type", JSON.encode()), (b"cache-control", b"no-store
 _HEADERS_OF_STATUS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
 
 
-def make_app(service: Service) -> Litestar:
+def make_app(service: Service, more_routes: Sequence[HTTPRouteHandler] = ()) -> Litestar:
     origins = list(service.settings.server.allowed_origins)
     cors = CORSConfig(origins, ["GET", "POST"], ["Authorization", "Content-Type"], expose_headers=["Retry-After"])
     as_admin = partial(_authorise, service, right="admin")
@@ -48,6 +50,7 @@ def make_app(service: Service) -> Litestar:
             *_operation_routes(service),
             *(route for table in get_args(Table) for route in definition_routes(service, table, as_admin, _json)),
             *page_routes(),
+            *more_routes,
         ],
         cors_config=cors if origins else None,
         exception_handlers={Exception: partial(_error_response, service)},
@@ -60,18 +63,19 @@ def make_app(service: Service) -> Litestar:
 def _query_route(service: Service, kind: Kind) -> ASGIRouteHandler:
     """Makes a query's route. It is bare ASGI, which saves the cost of Litestar's request and response objects."""
     observe = service.metrics.stage(kind, "http").observe
+    right: Right = "page" if kind in PAGE_KINDS else "read"
 
     @asgi(f"/v1/{kind}", copy_scope=False)
     async def query(scope: Scope, receive: Receive, send: Send) -> None:
         started, headers, method = time.perf_counter(), _headers(scope), scope.get("method")
         if method not in ("GET", "POST"):
             raise HTTPException(status_code=405, detail="use GET or POST", headers={"allow": "GET, POST"})
-        service.access.check("read", headers)
+        caller = service.access.check(right, headers)
         options = read_options(scope["query_string"])
         if method == "POST":
             async with held_body(service.bodies, headers, receive) as body:
                 options |= read_object("body", body or "{}")
-        result = await service.answer(check_query(kind, options))
+        result = await service.ask(kind, options, caller)
         if not result.items:
             service.require_ready()
         await send(cast(Any, {"type": "http.response.start", "status": 200, "headers": _JSON_HEADERS}))
@@ -88,9 +92,9 @@ def _data_routes(service: Service) -> list[HTTPRouteHandler]:
     async def events(request: Request) -> Response:
         started, headers = time.perf_counter(), _headers(request.scope)
         url_key = dict(read_pairs(request.scope["query_string"])).get("key")  # sendBeacon cannot set a header
-        rights = service.access.check("feedback", headers, url_key)
+        caller = service.access.check("feedback", headers, url_key)
         async with held_body(service.bodies, headers, request.receive) as body:
-            receipt = await service.ingest(body, "admin" in rights)
+            receipt = await service.ingest(body, caller)
         observe_write(time.perf_counter() - started)
         return _json(receipt, 200 if receipt.accepted or receipt.duplicates else 422)
 
@@ -148,7 +152,7 @@ def _operation_routes(service: Service) -> list[HTTPRouteHandler]:
         if service.status_reader is None:
             raise Unavailable(LOADING)
         overview = await service.read(service.status_reader.overview)
-        return _json(overview | {"served": service.metrics.summary(), "notice": service.notice})
+        return _json(overview | {"served": service.metrics.summary(), "notice": service.notice, "shop": service.shop})
 
     @get("/v1/variants")
     async def variants(request: Request) -> Response:

@@ -1,6 +1,7 @@
-"""The dashboard and the API's reference. The files hold no data, so they need no key."""
+"""The dashboard, the API's reference and the module for web pages. The files hold no data, so they need no key."""
 
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 
 import msgspec
 from litestar import Response, get
@@ -18,11 +19,21 @@ _HEADERS = {
 
 
 def page_routes() -> list[HTTPRouteHandler]:
-    routes = [_fixed(["/docs/openapi.json", "/openapi.json"], msgspec.json.encode(openapi()), "application/json")]
-    for file in files("freshrec.serving").joinpath("console").iterdir():
-        if media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
-            routes.append(_fixed([_PAGES.get(file.name, f"/static/{file.name}")], file.read_bytes(), media_type))
-    return routes
+    serving = files("freshrec.serving")
+    return [
+        _fixed(["/docs/openapi.json", "/openapi.json"], msgspec.json.encode(openapi()), "application/json"),
+        *file_routes(serving / "console", "/static", _PAGES),
+        *file_routes(serving / "browser", "/static", {}),
+    ]
+
+
+def file_routes(folder: Traversable, prefix: str, paths: dict[str, str]) -> list[HTTPRouteHandler]:
+    """Serves each web file of a folder under `prefix`, or at the path that `paths` gives for its name."""
+    return [
+        _fixed([paths.get(file.name, f"{prefix}/{file.name}")], file.read_bytes(), media_type)
+        for file in folder.iterdir()
+        if (media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]))
+    ]
 
 
 def _fixed(paths: list[str], content: bytes, media_type: str) -> HTTPRouteHandler:

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import threading
+from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from functools import partial
@@ -11,6 +12,7 @@ from typing import Self
 from granian.constants import HTTPModes, Interfaces
 from granian.log import LogLevels
 from granian.server.embed.asyncio import Server as Granian
+from litestar.handlers import HTTPRouteHandler
 
 from freshrec.core.errors import InputError
 from freshrec.core.settings import Settings
@@ -26,12 +28,12 @@ _OUR_LOG = {"handlers": {}, "loggers": {"_granian": {"propagate": True}}}
 class Server:
     """The HTTP server. It listens once entered, and answers 503 until `service.open` is called."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, more_routes: Sequence[HTTPRouteHandler] = ()) -> None:
         self.service = Service(settings)
         host, port = self._address = _free_address(settings.server.host, settings.server.port)
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         self._granian = Granian(
-            make_app(self.service),
+            make_app(self.service, more_routes),
             host,
             port,
             interface=Interfaces.ASGINL,

@@ -8,14 +8,15 @@ from functools import partial
 from typing import Any, TypeVar
 
 from freshrec.core.errors import Unavailable
-from freshrec.core.events import BUILT_IN_TYPES
+from freshrec.core.events import BUILT_IN_TYPES, Event
 from freshrec.core.intake import Receipt, check_events, read_json
-from freshrec.core.queries import Query, Result
+from freshrec.core.queries import Kind, Query, Result, check_query
 from freshrec.core.settings import Settings
 from freshrec.engine.users import StoredUser
 from freshrec.serving.answers import Answers
-from freshrec.serving.http.access import Access, Refusal
+from freshrec.serving.http.access import Access, Caller, Refusal
 from freshrec.serving.http.limits import HELD_BYTES, MAX_EVENTS, MAX_LINES, Budget
+from freshrec.serving.http.page_policy import PagePolicy
 from freshrec.serving.monitoring.metrics import ServerMetrics
 from freshrec.serving.monitoring.status import StatusReader
 from freshrec.streams.runtime.protocol import Health
@@ -36,7 +37,9 @@ class Service:
         self.bodies = Budget("bytes of requests", HELD_BYTES)
         self.status_reader: StatusReader | None = None
         self.notice: str | None = None  # a short text for the dashboard's header
+        self.shop: str | None = None  # the path of the demo's example shop, which the dashboard links to
         self._answers: Answers | None = None
+        self._page_policy = PagePolicy(settings)
         self._feedback_types = frozenset(settings.weights)
         self._writes = Budget("writes", settings.server.writes_in_flight)
         self._queries = Budget("queries", settings.server.queries_in_flight)
@@ -70,6 +73,14 @@ class Service:
         """Raises `Unavailable` until the models are loaded, so that an empty answer is never due to loading."""
         if not (health := self.health()).ready:
             raise Unavailable(health.problem or LOADING)
+
+    async def ask(self, kind: Kind, options: dict[str, Any], caller: Caller) -> Result:
+        """Checks a query and answers it, within the limits on pages if the caller is one."""
+        if "read" in caller.rights:
+            return await self.answer(check_query(kind, options))
+        result = await self.answer(self._page_policy.check_query(kind, options, caller.user))
+        self._page_policy.redact(result)
+        return result
 
     async def answer(self, query: Query) -> Result:
         """Answers on the event loop, as a thread costs as much as a query, unless the models stay locked too long."""
@@ -108,19 +119,28 @@ class Service:
         with self._reads:
             return await asyncio.wrap_future(self._readers.submit(work, *arguments))
 
-    async def ingest(self, body: bytes, is_admin: bool) -> Receipt:
+    async def ingest(self, body: bytes, caller: Caller) -> Receipt:
         with self._writes:
-            return await asyncio.wrap_future(self._writers.submit(self._ingest, body, is_admin))
+            return await asyncio.wrap_future(self._writers.submit(self._ingest, body, caller))
 
-    def _ingest(self, body: bytes, is_admin: bool) -> Receipt:
+    def _ingest(self, body: bytes, caller: Caller) -> Receipt:
         runtime = self.answers.runtime
         if max(body.count(b"\n"), body.count(b"\r")) > MAX_LINES or len(raws := read_json(body)) > MAX_EVENTS:
             raise Refusal(413, f"body: has more than {MAX_EVENTS} events or {MAX_LINES} lines")
+        if caller.user:
+            # The server dates a token's events: an early date could reach a user whom this id was merged into.
+            raws = [{"user": caller.user} | raw | {"time": None} if isinstance(raw, dict) else raw for raw in raws]
         intake = check_events(raws, self._feedback_types)
-        if not is_admin and (barred := ADMIN_TYPES.intersection(event.type for event in intake.events)):
-            raise Refusal(403, f"type: {min(barred)} needs an admin key, so none of these events was taken")
-        if not is_admin:
-            arrival = runtime.now()
-            for event in intake.events:
-                event.public_arrival = arrival
+        if "admin" not in caller.rights:
+            _admit_public(intake.events, caller.user, runtime.now())
         return runtime.ingest(intake, "http")
+
+
+def _admit_public(events: list[Event], user: str | None, arrival: float) -> None:
+    """Marks the events of a feedback key, or of a token for `user`, as untrusted. Refuses all if one is barred."""
+    if barred := ADMIN_TYPES.intersection(event.type for event in events):
+        raise Refusal(403, f"type: {min(barred)} needs an admin key, so none of these events was taken")
+    if user and any(event.user != user for event in events):
+        raise Refusal(403, "user: a token writes only as its own user, so none of these events was taken")
+    for event in events:
+        event.public_arrival = arrival
