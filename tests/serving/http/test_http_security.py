@@ -81,7 +81,7 @@ def test_each_route_takes_just_the_scope_that_the_spec_names(locked):
 
 
 def test_the_spec_has_every_route_that_holds_data(locked):
-    routes = {route.path for route in make_app(locked.service).routes if not route.path.startswith("/static/")}
+    routes = {route.path_format for route in make_app(locked.service).routes if not route.path.startswith("/static/")}
     assert routes - set(openapi()["paths"]) == {"/", "/docs", "/docs/openapi.json", "/openapi.json"}
 
 
