@@ -5,5 +5,7 @@ from freshrec.core.settings.section import Section, Share
 
 class SearchSettings(Section):
     fields: list[str] | None = None  # searched beside the title; all text fields if not given
+    language: str = "english"  # of the stemmer, or "none"
+    synonyms: list[list[str]] = []  # groups of words or phrases that find one another
     ranking: Share = 0.2  # how much of a match's relevance the blend and the ranker may take away
     preload: bool = False  # index words from the start, so that the first search does not wait for it

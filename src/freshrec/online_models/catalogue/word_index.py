@@ -9,7 +9,8 @@ import numpy as np
 from freshrec.core.events import Fields
 from freshrec.core.settings.search import SearchSettings
 from freshrec.online_models.catalogue.fields import RESERVED, ItemFields, as_text, values_of
-from freshrec.online_models.catalogue.vocabulary import Vocabulary, terms_of
+from freshrec.online_models.catalogue.query_terms import Match, QueryExpander
+from freshrec.online_models.catalogue.vocabulary import PART, Vocabulary, parts_of, terms_of
 from freshrec.online_models.structures.kernels import kernel, resized
 
 MAX_CHARACTERS = 1000  # of the title, and of the other fields together
@@ -33,7 +34,10 @@ class WordIndex:
         """Call once the fields have been loaded or renumbered."""
         self.is_built, self._items = False, 0
         self._next_slot = 0  # while it is being built, the slots below this one are indexed
-        self._vocabulary = Vocabulary()
+        self._vocabulary = Vocabulary(self._settings.language)
+        self._expander = QueryExpander(
+            self._vocabulary, self._settings.synonyms, self._postings_of, self._terms_of_item
+        )
         self._postings: list[array[int]] = []  # for each term, in rising order: 2 * slot + whether it is in the title
         self._title_terms = np.zeros(0, np.uint8)
         self._spare_matches: list[np.ndarray] = []  # arrays of zeros by slot, which each search borrows one of
@@ -56,16 +60,15 @@ class WordIndex:
     def match(self, text: str) -> tuple[np.ndarray, np.ndarray]:
         """The slots that match, and the relevance of each: up to 1, the share of the query's rarity that it has."""
         self.build()
-        asked_for = [self._vocabulary.variants(term) for term in list(dict.fromkeys(terms_of(text)))[:MAX_QUERY_TERMS]]
-        terms = sorted(((self._rarity(variants), variants) for variants in asked_for), reverse=True)
+        asked_for = self._expander.matches(terms_of(text)[:MAX_QUERY_TERMS])
+        terms = sorted(((self._rarity(variants), variants) for variants in asked_for), key=lambda pair: -pair[0])
         by_slot = self._borrow_matches()
         found, size, best = np.empty(len(by_slot), np.int32), 0, 0.0
         total = left = sum(rarity for rarity, _ in terms)
         for place, (rarity, variants) in enumerate(terms, 1):
             # The terms that are left may be too common to make a match of an item that has none of the rarer ones.
             admits = left >= max(FLOOR * total, NEAR_BEST * (1 - WHOLE_TITLE) * best)
-            for number, closeness in variants:
-                postings = np.asarray(self._postings[number])
+            for postings, closeness in variants:
                 size, best = _credit(postings, place, rarity * closeness, admits, by_slot, found, size, best)
             left -= rarity
         slots = found[:size]
@@ -82,12 +85,28 @@ class WordIndex:
         except IndexError:
             return np.zeros(len(self._title_terms), _MATCH)
 
-    def _rarity(self, variants: list[tuple[int, float]]) -> float:
-        holders = min(sum(len(self._postings[number]) for number, _ in variants), self._items)
+    def _rarity(self, variants: list[Match]) -> float:
+        holders = min(sum(len(each.postings) for each in variants), self._items)
         return math.log(1 + (self._items - holders + 0.5) / (max(holders, 1) + 0.5))  # as in BM25
 
+    def _postings_of(self, number: int) -> np.ndarray:
+        return np.asarray(self._postings[number])
+
+    def _terms_of_item(self, slot: int) -> list[str]:
+        title, others = self._words(self._fields.of(slot))
+        return title + others
+
     def _terms(self, fields: Fields) -> dict[str, bool]:
-        """Maps each term to whether it is in the title. A number is text only in a field that the settings name."""
+        """Maps each term, and each part of one, to whether it is in the title."""
+        terms: dict[str, bool] = {}
+        for words, in_title in zip(self._words(fields), (True, False), strict=True):
+            for term in [*words, *(part for word in words for part in parts_of(word))]:
+                if len(terms) < MAX_ITEM_TERMS:
+                    terms.setdefault(term, in_title)
+        return terms
+
+    def _words(self, fields: Fields) -> tuple[list[str], list[str]]:
+        """The terms of the title and of the other fields. A number is text only in a field that the settings name."""
         named = self._settings.fields
         others = [
             as_text(value)
@@ -96,11 +115,7 @@ class WordIndex:
             if named or (isinstance(value, str) and not value.startswith(("http://", "https://")))
         ]
         title = " ".join(map(as_text, values_of(fields.get("title"))))
-        terms = dict.fromkeys(terms_of(title[:MAX_CHARACTERS])[:MAX_ITEM_TERMS], True)
-        for term in terms_of(" ".join(sorted(others, key=len))[:MAX_CHARACTERS]):
-            if len(terms) < MAX_ITEM_TERMS:
-                terms.setdefault(term, False)
-        return terms
+        return terms_of(title[:MAX_CHARACTERS]), terms_of(" ".join(sorted(others, key=len))[:MAX_CHARACTERS])
 
     def _replace(self, slot: int, old: dict[str, bool], new: dict[str, bool]) -> None:
         vocabulary = self._vocabulary
@@ -119,7 +134,7 @@ class WordIndex:
                     vocabulary.remove(term)
         if slot >= len(self._title_terms):
             self._title_terms, self._spare_matches = resized(self._title_terms, 2 * slot), []
-        self._title_terms[slot] = sum(new.values())
+        self._title_terms[slot] = sum(in_title for term, in_title in new.items() if not term.startswith(PART))
         self._items += bool(new) - bool(old)
 
 
