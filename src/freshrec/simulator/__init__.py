@@ -16,9 +16,11 @@ Visitors who react to what they are shown:
 'impression'
 
 The truth, which no event holds, is `simulator.topic(item)`, `quality(item)`, `tastes(user)` and `appeal(user, items)`.
+A `Shop` is a simulator whose visitors also order.
 """
 
+from freshrec.simulator.shop import Shop
 from freshrec.simulator.traffic import Simulator, Visit
 from freshrec.simulator.world import World
 
-__all__ = ["Simulator", "Visit", "World"]
+__all__ = ["Shop", "Simulator", "Visit", "World"]

@@ -84,20 +84,20 @@ class Simulator:
         return [{"type": "impression", "items": list(shown_items), **shared, **impression}, *clicks]
 
     def topic(self, item: str) -> str:
-        return self._topics[self.world.topic(_numbers([item]))[0]]
+        return self._topics[self.world.topic(numbers_of([item]))[0]]
 
     def quality(self, item: str) -> float:
-        return float(self.world.quality(_numbers([item]))[0])
+        return float(self.world.quality(numbers_of([item]))[0])
 
     def tastes(self, user: str) -> tuple[str, str]:
         """The user's lasting topic, and the passing one of this moment."""
-        lasting, passing = self.world.tastes(_numbers([user]), np.array(self.now))
+        lasting, passing = self.world.tastes(numbers_of([user]), np.array(self.now))
         return self._topics[lasting[0]], self._topics[passing[0]]
 
     def appeal(self, user: str, items: Sequence[str], context: Mapping[str, Any] | None = None) -> np.ndarray:
         """The true chance of a click on each item, were it first in a list now."""
         phone = np.array((context or {}).get("device") == "phone")
-        return self.world.appeal(_numbers([user]), _numbers(items), np.array(self.now), phone)
+        return self.world.appeal(numbers_of([user]), numbers_of(items), np.array(self.now), phone)
 
     def _visitors(self, visits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Who makes each visit, and whether on a phone. Sessions interleave, and newer users are more active."""
@@ -164,7 +164,7 @@ def _stamped(events: list[Raw], time: float) -> list[Raw]:
     return events
 
 
-def _numbers(ids: Sequence[str]) -> np.ndarray:
+def numbers_of(ids: Sequence[str]) -> np.ndarray:
     try:
         return np.array([int(each[1:]) for each in ids], np.int64)
     except ValueError:

@@ -95,6 +95,9 @@ class World:
         source = self.uniform(Draw.SOURCE_QUALITY, self.pick(Draw.SOURCE, items, SOURCES))
         return 0.42 * source + 0.13 * (1 - self.uniform(Draw.PRICE, items)) + 0.45 * self.uniform(Draw.LUCK, items)
 
+    def price(self, items: np.ndarray) -> np.ndarray:
+        return (2 * 50 ** self.uniform(Draw.PRICE, items)).round(2)
+
     def is_short(self, items: np.ndarray) -> np.ndarray:
         return self.uniform(Draw.SHORT, items) < 0.5
 
@@ -119,7 +122,7 @@ class World:
             self.published(items).round(3).tolist(),
             self.pick(Draw.WORDS, items, WORDS_A_TOPIC * (WORDS_A_TOPIC - 1) * len(HEADLINES)).tolist(),
             self.pick(Draw.SOURCE, items, SOURCES).tolist(),
-            (2 * 50 ** self.uniform(Draw.PRICE, items)).round(2).tolist(),
+            self.price(items).tolist(),
             self.is_short(items).tolist(),
             strict=True,
         )
