@@ -8,7 +8,7 @@ from operator import itemgetter
 from random import Random
 from typing import Generic, TypeVar
 
-from freshrec.core.events import MAX_ITEMS, Event
+from freshrec.core.events import MAX_ITEMS, Event, Fields
 from freshrec.core.keys import key_of
 from freshrec.engine.variants import USER_GROUPS
 
@@ -44,6 +44,7 @@ class ShownList(Case):
     """An impression, with the position of each item and the items that were clicked."""
 
     places: dict[str, int] = field(default_factory=dict)
+    fields: dict[str, Fields] = field(default_factory=dict)  # those that the list gave, by item
     clicked: set[str] = field(default_factory=set)
     shown_again: set[str] = field(default_factory=set)  # feedback with no request joins the later list
 
@@ -127,6 +128,7 @@ class Cases:
             first = len(shown.places) if event.position is None else event.position
             for place, item in enumerate(event.named_items[: MAX_ITEMS - len(shown.places)], first):
                 shown.places.setdefault(item, place)
+            shown.fields = (event.item_fields or {}) | shown.fields
 
     def _label(self, event: Event, user: str) -> None:
         if event.request and (user, event.request) not in self._known_lists:

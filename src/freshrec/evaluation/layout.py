@@ -16,7 +16,7 @@ _BREAKOUTS = {
     REPEATS: ("Repeats", "Items that the user had taken before, with seen items let back into the list."),
 }
 _STALENESS = "Stale state", "The same baskets, answered from models and histories as they stood that long before."
-_SHOWN_LISTS = "Shown lists", "Each list is shuffled and put in order again. Lists with no click are left out."
+_SHOWN_LISTS = "Shown lists", "Each list is ranked shuffled, and then as ordered. Lists with no click are left out."
 _CLICK_RATE = "Click rate", "Predicted for each impression at its real position. A lower log loss is better."
 _EXPERIMENT = "What users did with the lists that the log shows. The intervals hold under repeated looks."
 
@@ -60,6 +60,7 @@ def grids(report: Report) -> list[Grid]:
 def _grid(key: str, title: str, about: str, table: Table, unit: str, n: int) -> Grid:
     """Differences are shown for the first metric."""
     names = {"hr": f"HR@{n}", "mrr": f"MRR@{n}", "ndcg": f"NDCG@{n}", "auc": "AUC", "log_loss": "log loss"}
+    names |= {"mrr": "MRR"} if key == "shown_lists" else {}  # of the whole list
     metrics = list(table.rows[0].metrics)
     baselines = list(dict.fromkeys(baseline for row in table.rows for baseline in row.differences))
     headings = [names.get(metric, metric) for metric in metrics]

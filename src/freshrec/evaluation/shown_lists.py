@@ -41,13 +41,23 @@ class ShownLists:
         if not 0 < len(shown.clicked) < len(items):
             return  # every order is as good as any other
         for name, recommender in self._recommenders.items():
-            event = shown.event
-            result = recommender.rank(shown.user, items, at=event.time, context=event.context, scenario=self._scenario)
-            orders[name] = list(dict.fromkeys([*(entry.item for entry in result.items), *items]))
+            orders[name] = self._ranked(recommender, shown, items, ordered=False)
+        for name, recommender in self._recommenders.items():
+            orders[f"{name}, ordered"] = self._ranked(recommender, shown, orders[LOGGED], ordered=True)
         for name, order in orders.items():
             auc = roc_auc(-np.arange(len(order)), np.array([item in shown.clicked for item in order]))
             ndcg = top_n_metrics(order, shown.clicked, LIST_DEPTH)["ndcg"]
-            self._orders.add((name, None), shown.group, {"ndcg": ndcg, "auc": auc or 0.0})
+            mrr = top_n_metrics(order, shown.clicked, len(order))["mrr"]
+            self._orders.add((name, None), shown.group, {"ndcg": ndcg, "mrr": mrr, "auc": auc or 0.0})
+
+    def _ranked(self, recommender: Recommender, shown: ShownList, items: list[str], ordered: bool) -> list[str]:
+        """The items as `rank` orders them, followed by any that it leaves out."""
+        event = shown.event
+        entries = [{"item": item, "fields": shown.fields.get(item)} for item in items]
+        result = recommender.rank(
+            shown.user, entries, ordered=ordered, at=event.time, context=event.context, scenario=self._scenario
+        )
+        return list(dict.fromkeys([*(entry.item for entry in result.items), *items]))
 
     def orders(self) -> Table | None:
         return self._orders.table([LOGGED, TRENDING, self._first_name])

@@ -57,7 +57,7 @@ class SharedModels:
         self.new_items = self.add(NewItems(settings.fresh.max_age))
         self.definitions = self.add(Definitions(settings))
         learners = {"blend": settings.blend, "ranker": settings.ranker, "interactions": FTRLSettings(l1=0, bits=17)}
-        learners["lists"] = FTRLSettings(l1=0, bits=18)
+        learners["lists"] = FTRLSettings(alpha=0.1, beta=2, l1=0, bits=18)
         self.learners = {name: self.add(Learner(name, section)).ftrl for name, section in learners.items()}
 
         self.word_index = WordIndex(self.fields, settings.search)  # derived from the fields, and never stored

@@ -26,11 +26,11 @@ class SearchWorld:
     queries: int = 400  # each matches its own share of the items
     size: int = 25  # of a list
     order_quality: float = 0.6  # how well the site's order follows the items' quality, from 0 to 1
-    position_bias: float = 1.3  # attention falls as this power of the position
+    position_bias: float = 1.2  # attention falls as this power of the position
     price_effect: float = 1.5  # of a price that is e times lower; below zero, users want the dearer items
-    touches: float = 0.9  # the mean number of items that are touched before a click
-    revisit: tuple[float, float, float, float] = (2.5, 3.0, 3.5, 1.5)  # of a fresh view, like, cart and click
-    locality: float = 0.8  # the share of attention that stays near the item touched last
+    touches: float = 0.7  # the mean number of items that are touched before a click
+    revisit: tuple[float, float, float, float] = (1.5, 2.0, 2.5, 0.5)  # of a fresh view, like, cart and click
+    locality: float = 0.7  # the share of attention that stays near the item touched last
     refine: float = 0.3  # the chance of a new list before a click
 
 

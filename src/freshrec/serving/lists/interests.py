@@ -19,7 +19,7 @@ LIFT = 1.0  # the log-odds that a matching field adds in any case
 FADED_AFTER = 20  # items in the user's history
 MAX_FIELDS = 8
 FIRST_PAGE = 10
-_MARGIN = 0.01
+_MARGIN = 1e-5
 
 
 class Interests:
@@ -47,14 +47,15 @@ class Interests:
             request.candidate_set.offer(slots, request.eligibility.arrays, scorer.recall.bit_of("tags"))
 
     def steering(self, score: ScoringStep, n: int) -> ScoringStep:
-        """Returns `score`, with the other items lowered until the interests have their share of the first n."""
+        """Returns `score`, with the best matching items raised until they have their share of the first n."""
 
         def step(context: ListContext, recalled: Recalled) -> Scores:
             scores = score(context, recalled)
             matched = np.sum([recalled.matches(context, [each]) for each in self._conditions], axis=0)
             if not matched.any():
                 return scores
-            lifts = _lifts(np.log(scores.values.clip(min=1e-30)), matched, self._strength, n)
+            logs = np.log(scores.values.clip(min=1e-30), dtype=np.float64)
+            lifts = _lifts(logs, matched, self._strength, n)
 
             def explain(index: int) -> Explanation:
                 explanation = scores.explain(index)
@@ -62,18 +63,21 @@ class Interests:
                     explanation.contributions["interests"] = float(lifts[index])
                 return explanation
 
-            return Scores(scores.values * np.exp(lifts - lifts.max()), explain)
+            return Scores(np.exp(logs + lifts - LIFT * self._strength * matched.max()), explain)
 
         return step if self._conditions else score
 
 
 def _lifts(logs: np.ndarray, matched: np.ndarray, strength: float, n: int) -> np.ndarray:
-    """The least lift that gives the items which match the most fields their share of the top k, for every k to n."""
-    lifts = LIFT * strength * matched
+    """The least lifts that give the items which match the most fields their share of the top k, for every k to n."""
+    lifted = logs + LIFT * strength * matched
     wanted = matched >= max(np.sort(matched)[-min(n, FIRST_PAGE) :].min(), 1)
-    own, others = (np.sort((logs + lifts)[part])[::-1] for part in (wanted, ~wanted))
-    sizes = np.arange(1, n + 1)
-    quotas = np.rint(SHARE * strength * sizes).astype(np.int64).clip(max=len(own))
-    open_ = (quotas > 0) & (sizes - quotas < len(others))
-    shortfall = (others[(sizes - quotas)[open_]] - own[quotas[open_] - 1] + _MARGIN).max(initial=0)
-    return lifts + shortfall * wanted
+    order = np.argsort(-lifted, kind="stable")
+    own, others = order[wanted[order]], order[~wanted[order]]
+    quotas = np.rint(SHARE * strength * np.arange(n + 1))
+    places = np.diff(quotas).nonzero()[0][: len(own)]  # the lowest that each of the best may have
+    rivals = places - np.arange(len(places))  # the first of the others that each must pass
+    rivals = others[rivals[rivals < len(others)]]
+    best = own[: len(rivals)]
+    lifted[best] = np.maximum(lifted[best], lifted[rivals] + _MARGIN * np.arange(len(best), 0, -1))
+    return lifted - logs
