@@ -14,6 +14,7 @@ COMMANDS = (
     "trainer",
     "replay",
     "evaluate",
+    "batch",
     "export",
     "backup",
     "restore",

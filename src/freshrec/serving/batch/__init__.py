@@ -1,0 +1,1 @@
+"""Lists and vectors in bulk, from stored state to a file."""
