@@ -8,12 +8,13 @@ from hypothesis import strategies as st
 
 from freshrec import InputError
 from freshrec.core.times import HOUR, format_time
+from freshrec.online_models.catalogue.fields import field_code, text_code
 from tests.support import T0, click, ids, ingested, item
 
 COMPARISONS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 NAMES = st.sampled_from(["tags", "price", "shop_id", "title"])
 NUMBERS = st.sampled_from([-1, 0, 1, 1.0, 2.5, 7])
-SCALARS = NUMBERS | st.booleans() | st.sampled_from(["sea", "Sea", "", "7", "007", "2.5", "x" * 70])
+SCALARS = NUMBERS | st.booleans() | st.sampled_from(["sea", "Sea", " SEA ", "", "7", "007", "2.5", "x" * 70, "X" * 70])
 VALUES = SCALARS | st.lists(SCALARS, max_size=3, unique=True)
 BOUNDS = st.dictionaries(st.sampled_from(list(COMPARISONS)), NUMBERS, min_size=1, max_size=2)
 TESTS = VALUES | st.builds(
@@ -23,31 +24,50 @@ TESTS = VALUES | st.builds(
 )
 
 
+def filters_of(depth):
+    flat = st.dictionaries(NAMES, TESTS, max_size=2)
+    if not depth:
+        return flat
+    groups = st.dictionaries(st.sampled_from(["$or", "$and"]), st.lists(filters_of(depth - 1), min_size=1, max_size=3))
+    return flat | groups | st.builds(operator.or_, flat, groups)
+
+
 def listed(value):
     return value if isinstance(value, list) else [value]
 
 
-def plain(value):
+def plain(field, value):
     """A number saved as text is that number, and a boolean is no number."""
+    if isinstance(value, str) and field != "shop_id":
+        value = value.strip().lower()
     return str(value) if isinstance(value, bool) else {"7": 7, "2.5": 2.5}.get(value, value)
 
 
-def holds(test, values):
+def holds(field, test, values):
     if not isinstance(test, dict):
-        return any(plain(each) in values for each in listed(test))
+        return any(plain(field, each) in values for each in listed(test))
     bounds = [(COMPARISONS[name], limit) for name, limit in test.items() if name in COMPARISONS]
     numbers = [value for value in values if not isinstance(value, str)]
     return (
         (not bounds or any(all(compare(number, limit) for compare, limit in bounds) for number in numbers))
-        and all(holds(each, values) for each in test.get("all", []))
-        and not ("not" in test and holds(test["not"], values))
+        and all(holds(field, each, values) for each in test.get("all", []))
+        and not ("not" in test and holds(field, test["not"], values))
+    )
+
+
+def passes(wanted, fields):
+    return all(
+        {"$or": any, "$and": all}[field](passes(branch, fields) for branch in test)
+        if field.startswith("$")
+        else holds(field, test, [plain(field, each) for each in listed(fields.get(field)) if each is not None])
+        for field, test in wanted.items()
     )
 
 
 @settings(max_examples=150)
 @given(
     st.lists(st.tuples(st.integers(0, 7), st.dictionaries(NAMES, VALUES | st.none())), min_size=4, max_size=16),
-    st.lists(st.dictionaries(NAMES, TESTS, min_size=1, max_size=2), min_size=1, max_size=5),
+    st.lists(filters_of(2), min_size=1, max_size=5),
 )
 def test_a_filter_selects_what_a_plain_evaluation_does(updates, filters):
     recommender = ingested([item(f"i{n}", **fields) for n, fields in updates] + [click("u", "i0")])
@@ -55,14 +75,7 @@ def test_a_filter_selects_what_a_plain_evaluation_does(updates, filters):
     for n, fields in updates:
         catalogue.setdefault(f"i{n}", {}).update(fields)
     for wanted in filters:
-        expected = {
-            name
-            for name, fields in catalogue.items()
-            if all(
-                holds(test, [plain(each) for each in listed(fields.get(field)) if each is not None])
-                for field, test in wanted.items()
-            )
-        }
+        expected = {name for name, fields in catalogue.items() if passes(wanted, fields)}
         assert set(ids(recommender.recommend(filter=wanted))) == expected
         assert set(ids(recommender.rank(None, list(catalogue), filter=wanted))) == expected
 
@@ -90,6 +103,13 @@ def test_times_compare_as_times_in_any_form(field, form):
         ({"price": {"gte": "soon"}}, "filter: price: 'soon' is neither"),
         ({"tags": {"not": {"all": ["a"]}}}, "filter: tags: not takes"),
         (["price"], "filter: must be an object"),
+        ({"$or": []}, r"filter: \$or: must be a list of one or more filters"),
+        ({"$or": {"a": 1}}, r"filter: \$or: must be a list of one or more filters"),
+        ({"$or": [{"a": 1}, {"b": {"ltee": 1}}]}, r"filter: \$or: 1: b: unknown operator"),
+        ({"$or": [{"$or": [{"$and": [{"$or": [{"$or": [{"a": 1}]}]}]}]}]}, "nested too deeply; the limit is 4"),
+        ({"$or": [{"a": list(range(600))}] * 2}, "filter: has more than 1000 values"),
+        ({"brand": {"same": "yes"}}, "filter: brand: same: must be true or false"),
+        ({"$or": [{"brand": {"same": True}}]}, "filter: brand: same needs an item to compare with"),
     ],
 )
 def test_a_bad_filter_names_its_place(wanted, message):
@@ -104,3 +124,20 @@ def test_large_ids_in_a_field_are_told_apart():
 
 def test_a_list_can_hold_both_one_and_true():
     assert ids(ingested([item("a", flags=[1, True])]).trending(filter={"flags": True})) == ["a"]
+
+
+def test_text_in_a_snapshot_of_format_1_matches_in_any_case():
+    recommender = ingested([item("a", brand="Acme ", title="Tide Tables"), item("b", brand="Other", title="Maps")])
+    fields = recommender.runtime.scorer.models.fields
+    state = fields.dump(3)
+    del state["normalised"]
+    titles = state["cells"]["field"] == field_code("title")
+    state["cells"]["value"][titles] = text_code("Tide Tables"), text_code("Maps")
+    fields.load(state, len(fields.packed))
+    for wanted in ({"brand": "acme"}, {"title": "tide tables"}, {"title": "Tide Tables"}):
+        assert ids(recommender.trending(filter=wanted)) == ["a"]
+
+
+def test_a_nested_field_is_named_with_dots():
+    recommender = ingested([item("a", stock={"north": 3, "south": 0}), item("b", stock={"north": 0, "south": 2})])
+    assert ids(recommender.trending(filter={"stock.north": {"gt": 0}})) == ["a"]

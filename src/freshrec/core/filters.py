@@ -1,6 +1,7 @@
 """The filter language, parsed to a list of conditions that must all hold."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from freshrec.core.errors import InputError, unknown
@@ -8,7 +9,10 @@ from freshrec.core.events import MAX_FIELDS, check_id, check_scalar, checked
 from freshrec.core.times import parse_duration, parse_time
 
 MAX_FILTER_VALUES = 1000
+MAX_CONDITIONS = 2000
+MAX_NESTING = 4  # of `$or` and `$and`
 COMPARISONS = ("gt", "gte", "lt", "lte")
+OPERATORS = (*COMPARISONS, "all", "not", "same")
 
 Scalar = str | float | bool
 
@@ -23,12 +27,17 @@ class Bound(NamedTuple):
 
 
 class Condition(NamedTuple):
-    """A condition that holds if an item's field has any of `values`, or a number within `bounds`."""
+    """A condition that holds if an item's field has any of `values`, or a number within `bounds`.
+
+    One with `branches` is an `$or`: it holds if all conditions of any branch do.
+    """
 
     field: str
     values: tuple[Scalar, ...] = ()
     bounds: tuple[Bound, ...] = ()
     negated: bool = False
+    same: bool = False  # its `values` are still to be taken from the items that the query starts from
+    branches: tuple[list["Condition"], ...] = ()
 
 
 def parse_filter(raw: object) -> list[Condition]:
@@ -36,6 +45,25 @@ def parse_filter(raw: object) -> list[Condition]:
     >>> [condition.negated for condition in parse_filter({"tags": {"all": ["moon", "coast"], "not": "paid"}})]
     [False, False, True]
     """
+    conditions = _parse_object(raw, 0)
+    leaves = list(field_conditions(conditions))
+    if sum(len(condition.values) for condition in leaves) > MAX_FILTER_VALUES:
+        raise InputError(f"has more than {MAX_FILTER_VALUES} values")
+    if len(leaves) > MAX_CONDITIONS:
+        raise InputError(f"has more than {MAX_CONDITIONS} conditions")
+    return conditions
+
+
+def field_conditions(conditions: Sequence[Condition]) -> Iterator[Condition]:
+    """Yields the conditions on single fields, however deep they lie in an `$or`."""
+    for condition in conditions:
+        if not condition.branches:
+            yield condition
+        for branch in condition.branches:
+            yield from field_conditions(branch)
+
+
+def _parse_object(raw: object, depth: int) -> list[Condition]:
     if not isinstance(raw, Mapping):
         raise InputError(f"must be an object, not {type(raw).__name__}")
     if len(raw) > MAX_FIELDS:
@@ -43,25 +71,50 @@ def parse_filter(raw: object) -> list[Condition]:
     conditions = []
     for name in raw:
         field = check_id(name)
-        parsed = checked(raw, name, _parse_test)
-        if parsed is None:
+        if field in ("$or", "$and"):
+            if (branches := checked(raw, name, partial(_parse_branches, depth=depth + 1))) is None:
+                raise InputError(f"{field}: must be a list of one or more filters")
+            if field == "$and":
+                conditions += [condition for branch in branches for condition in branch]
+            elif all(branches):  # an empty branch always holds
+                conditions.append(Condition(field, branches=branches))
+        elif (parsed := checked(raw, name, _parse_test)) is not None:
+            conditions += [condition._replace(field=field) for condition in parsed]
+        else:
             raise InputError(f"{field}: must be a value, a list or an object, not null")
-        conditions += [condition._replace(field=field) for condition in parsed]
-    if sum(len(condition.values) for condition in conditions) > MAX_FILTER_VALUES:
-        raise InputError(f"has more than {MAX_FILTER_VALUES} values")
     return conditions
+
+
+def _parse_branches(raw: object, depth: int) -> tuple[list[Condition], ...]:
+    if not isinstance(raw, list | tuple) or not raw:
+        raise InputError("must be a list of one or more filters")
+    if depth > MAX_NESTING:
+        raise InputError(f"is nested too deeply; the limit is {MAX_NESTING} levels")
+    if len(raw) > MAX_CONDITIONS:
+        raise InputError(f"has more than {MAX_CONDITIONS} conditions")
+    branches = []
+    for place, branch in enumerate(raw):
+        try:
+            branches.append(_parse_object(branch, depth))
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+    return tuple(branches)
 
 
 def _parse_test(test: object) -> list[Condition]:
     if not isinstance(test, Mapping):
         return [Condition("", _values(test))]
-    for operator in test.keys() - {*COMPARISONS, "all", "not"}:
-        raise unknown("operator", operator, [*COMPARISONS, "all", "not"])
+    for operator in test.keys() - set(OPERATORS):
+        raise unknown("operator", operator, OPERATORS)
     conditions = [Condition("", (value,)) for value in _values(test.get("all", ()))]
     if bounds := _bounds(test):
         conditions.append(Condition("", bounds=bounds))
     if "not" in test:
         conditions.append(_opposite(test["not"]))
+    if "same" in test:
+        if not isinstance(test["same"], bool):
+            raise InputError("same: must be true or false")
+        conditions.append(Condition("", negated=not test["same"], same=True))
     return conditions
 
 

@@ -22,6 +22,11 @@ class Options(TypedDict, total=False):
     after: str | None
     explain: bool
     objective: str | None
+    boosts: Sequence[Mapping[str, Any]] | None
+    pins: Sequence[Mapping[str, Any]] | None
+    at_most: Mapping[str, int] | None
+    diversity: float | None
+    frequency_cap: Mapping[str, Any] | None
 
 
 class QueryMethods:
@@ -57,6 +62,17 @@ class QueryMethods:
     ) -> Result:
         """Items like one item, or like several such as a cart. A `user` only keeps their seen items out."""
         return self._ask("similar", {"items": item, "n": n, "user": user, **options})
+
+    def together(
+        self,
+        item: Id | Sequence[Id],
+        n: int | None = None,
+        user: Id | None = None,
+        feedback: str = "purchase",
+        **options: Unpack[Options],
+    ) -> Result:
+        """What is bought with one item or with a cart, or shares its baskets of another `feedback` type."""
+        return self._ask("together", {"items": item, "n": n, "user": user, "feedback": feedback, **options})
 
     def search(self, text: str, user: Id | None = None, n: int | None = None, **options: Unpack[Options]) -> Result:
         """Items that match a text, most relevant first. A `user` orders near ties, and their seen items stay in."""

@@ -32,7 +32,7 @@ def _no_fields(item: str) -> Mapping[str, Any]:
 class Request:
     """What a plug-in is told about the list that is being made."""
 
-    kind: str = "recommend"  # or "recall", "rank", "similar", "trending", "search"
+    kind: str = "recommend"  # or "recall", "rank", "similar", "together", "trending", "search"
     user: str | None = None
     history: Sequence[str] = ()  # the ids of the items that the user liked, newest first
     user_fields: Mapping[str, Any] = field(default_factory=dict)

@@ -20,12 +20,23 @@ from freshrec.core.events import (
     fields_by_item,
 )
 from freshrec.core.filters import Condition, parse_filter
+from freshrec.core.rules import (
+    Boost,
+    FrequencyCap,
+    Pin,
+    check_at_most,
+    check_boosts,
+    check_diversity,
+    check_frequency_cap,
+    check_pins,
+)
 from freshrec.core.times import parse_duration, parse_time
 
 MAX_N = 1000
 MAX_EXCLUDED = 10_000
 
-Kind = Literal["recommend", "recall", "rank", "similar", "trending", "search"]
+Kind = Literal["recommend", "recall", "rank", "similar", "together", "trending", "search"]
+FROM_ITEMS = ("similar", "together")  # the kinds that start from items
 
 
 class Query(msgspec.Struct):
@@ -34,7 +45,7 @@ class Query(msgspec.Struct):
     n: int | None = None
     at: float | None = None
     recent: list[str] = []
-    items: list[str] = []  # the candidates of `rank`, or what `similar` starts from
+    items: list[str] = []  # the candidates of `rank`, or what `similar` and `together` start from
     text: str | None = None
     channels: list[str] | None = None
     exclude: list[str] = []
@@ -48,6 +59,12 @@ class Query(msgspec.Struct):
     objective: str | None = None
     ordered: bool = False  # of `rank`, as is the next: the order of `items` is evidence
     item_fields: dict[str, Fields] = {}  # by item, those that hold for this list alone
+    boosts: list[Boost] = []
+    pins: list[Pin] = []
+    at_most: dict[str, int] = {}
+    diversity: float | None = None
+    feedback: str = "purchase"  # the type whose baskets `together` reads
+    frequency_cap: FrequencyCap | None = None
 
 
 class Explanation(msgspec.Struct):
@@ -118,8 +135,15 @@ OPTIONS: dict[str, Callable[[Any], Any]] = {
     "explain": _check_switch,
     "objective": check_id,
     "ordered": _check_switch,
+    "boosts": check_boosts,
+    "pins": check_pins,
+    "at_most": check_at_most,
+    "diversity": check_diversity,
+    "feedback": check_id,
+    "frequency_cap": check_frequency_cap,
 }
-_SUBJECTS = {"rank": "items", "similar": "items", "search": "text"}
+_SUBJECTS = {"rank": "items", "similar": "items", "together": "items", "search": "text"}
+_OF_ONE_KIND = {"ordered": "rank", "feedback": "together"}
 
 
 def check_query(kind: Kind, options: Mapping[str, Any]) -> Query:
@@ -130,8 +154,8 @@ def check_query(kind: Kind, options: Mapping[str, Any]) -> Query:
         option = "items" if name == "item" and subject == "items" else name
         if option not in OPTIONS or (option in _SUBJECTS.values() and option != subject):
             raise unknown(f"option of {kind}", name, OPTIONS.keys() - ({"items", "text"} - {subject}))
-        if option == "ordered" and value is not None and kind != "rank":
-            raise InputError("ordered: is an option of rank alone")
+        if value is not None and _OF_ONE_KIND.get(option, kind) != kind:
+            raise InputError(f"{option}: is an option of {_OF_ONE_KIND[option]} alone")
         if value is not None and option == "items" and kind == "rank":
             query.items, entries = checked(options, name, _check_candidates) or ([], [])
             query.item_fields, subject = fields_by_item(entries), None

@@ -11,10 +11,12 @@ from freshrec.engine.attribution import Attribution
 from freshrec.engine.public import trust_levels
 from freshrec.engine.user_cache import Users
 from freshrec.online_models.changes import FEEDBACK_ROW, PRECEDING, Feedback
+from freshrec.online_models.counts.baskets import entries_of_rows
 from freshrec.online_models.counts.cohorts import context_cohorts
 from freshrec.online_models.feedback_types import FeedbackTypes
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.users import recording
+from freshrec.online_models.users.baskets import BasketRules, basket_entries
 from freshrec.online_models.users.history import ENTRY, NO_ID
 from freshrec.online_models.users.recording import INCOMING, Recorded, Rules
 from freshrec.recall.request import UserState
@@ -24,7 +26,13 @@ class FeedbackRun:
     """Consecutive feedback, with a row for each item of each new event. Only `store` changes the users' histories."""
 
     def __init__(
-        self, events: list[Event], times: Sequence[float], users: Users, models: SharedModels, rules: Rules
+        self,
+        events: list[Event],
+        times: Sequence[float],
+        users: Users,
+        models: SharedModels,
+        rules: Rules,
+        baskets: BasketRules,
     ) -> None:
         self._users, self._limit = users, rules.limit
         self._numbers: dict[str, int] = {}  # of the run's users
@@ -50,6 +58,7 @@ class FeedbackRun:
         self.events, self.rows = events, rows[:count]
         self._items, self._incoming = items, incoming
         self.attribution = Attribution(models, events, items, self.rows, incoming, self._histories, rules.limit)
+        self._baskets = basket_entries(self._histories, incoming, events, baskets, rules.limit)
         self._ends = np.zeros((2, count + 1), np.int64)
         self._ends[:, 1:] = self.rows["preceding"], self.rows["cohorts"]
         self._ends.cumsum(axis=1, out=self._ends)
@@ -68,6 +77,7 @@ class FeedbackRun:
             cohorts[ends[1, start] : ends[1, stop]].tobytes(),
             self._incoming["trust"][start:stop].tobytes(),
             self.attribution.conversions(start, stop),
+            baskets=entries_of_rows(self._baskets, start, stop).tobytes() if len(self._baskets) else b"",
         )
 
     def user_state_before(self, row: int) -> UserState:

@@ -21,15 +21,12 @@ from freshrec.online_models.changes import LabelledList, Searched, Shown
 from freshrec.online_models.linear.label_join import LabelJoin
 from freshrec.online_models.linear.labelled_lists import erased, outcomes_of
 from freshrec.online_models.shared import SharedModels
+from freshrec.online_models.users.impressions import mark_of
 from freshrec.ranking.scoring import Scorer
 from freshrec.recall.request import RequestContext
 
 KEPT_LISTS, KEPT_ITEMS = 64, 256  # of a user's latest impressions; the newest list is always kept whole
 SAMPLE_FLOOR = 1 / 16
-
-
-def _mark(list_key: int) -> int:
-    return list_key % 0xFFFF + 1
 
 
 class Impressions:
@@ -57,11 +54,11 @@ class Impressions:
         happened = event.time or 0.0
         if notes.lists and notes.lists[-1].time > horizon:  # a wrong clock dated these
             notes.lists = [replace(each, time=min(each.time, happened)) for each in notes.lists]
-        early = history["mark"] == _mark(list_key)
+        early = history["mark"] == mark_of(list_key)
         is_learned = is_sampled(lists, self._settings.ranker.budget, SAMPLE_FLOOR, self._settings.seed)
         before = notes.user_state(user, history[~early & (history["time"] <= happened)]) if is_learned else None
         shown = ShownList(list_key, b"", variant := self._variants.enrol(event, user, notes), event.query, happened)
-        items, keys = _remember(notes, shown, list(dict.fromkeys(event.named_items)))
+        items, keys = _remember(notes, shown, list(dict.fromkeys(event.named_items)), self._settings.limits.impressions)
         if not items:
             return False
 
@@ -113,7 +110,7 @@ class Impressions:
         self._journal.count("join", "joined" if found else "missed")
         if (list_key := found.key if found else asked) is None:
             return False
-        if run.mark(row, _mark(list_key)) and found:
+        if run.mark(row, mark_of(list_key)) and found:
             run.rows[row]["joined"] = True
             self._count(found.variant, user, "picked", 1)
             self.join.advance(now)
@@ -183,7 +180,7 @@ class Impressions:
         self._variants.count(variant, user, what, count)
 
 
-def _remember(notes: Notes, shown: ShownList, items: list[str]) -> tuple[list[str], np.ndarray]:
+def _remember(notes: Notes, shown: ShownList, items: list[str], archived: int) -> tuple[list[str], np.ndarray]:
     """Adds items to the user's latest lists. Returns those not yet shown under this request, and their keys."""
     keys = keys_of(items)
     for place, earlier in enumerate(notes.lists):
@@ -196,7 +193,8 @@ def _remember(notes: Notes, shown: ShownList, items: list[str]) -> tuple[list[st
     insort(notes.lists, shown, key=lambda each: each.time)
     size = sum(len(each.items) for each in notes.lists)
     while len(notes.lists) > KEPT_LISTS or (size > 8 * KEPT_ITEMS and len(notes.lists) > 1):
-        size -= len(notes.lists.pop(0).items)
+        size -= len((oldest := notes.lists.pop(0)).items)
+        notes.archive(oldest, archived)
     return items, keys
 
 

@@ -20,6 +20,7 @@ from freshrec.engine.impressions import Impressions
 from freshrec.engine.journal import Journal
 from freshrec.engine.sampling import sample_rows
 from freshrec.engine.user_cache import Users
+from freshrec.online_models.users.baskets import BasketRules
 from freshrec.online_models.users.recording import Rules
 from freshrec.ranking.scoring import Scorer
 
@@ -48,6 +49,7 @@ class Traffic:
         self._failures, self._pause = failures, pause
         models, limits = scorer.models, settings.limits
         self._rules = Rules(models.kinds.weight, limits.history, settings.itemcf.window, float(limits.repeat_after))
+        self._baskets = BasketRules.of(settings)
         self.types = frozenset([*models.kinds.code, "impression"])
         self.impressions = Impressions(settings, models, scorer, users, journal)
         self.now = -math.inf  # the latest time seen
@@ -74,7 +76,9 @@ class Traffic:
         runs: list[FeedbackRun] = []
         models, rules = self._scorer.models, self._rules._replace(horizon=self.horizon)
         failed = isolate(
-            lambda a, b: runs.append(FeedbackRun(events[a:b], times[a:b], self._users, models, rules)), 0, len(events)
+            lambda a, b: runs.append(FeedbackRun(events[a:b], times[a:b], self._users, models, rules, self._baskets)),
+            0,
+            len(events),
         )
         if len(runs) != 1 or failed:
             return self._take_without(given, given_times, {id(events[n]): error for n, error in failed.items()})

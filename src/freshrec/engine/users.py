@@ -14,6 +14,7 @@ from freshrec.core.events import Fields
 from freshrec.core.keys import key_of
 from freshrec.online_models.structures.field_times import NEVER, Moment, Times, split
 from freshrec.online_models.users.history import ENTRY
+from freshrec.online_models.users.impressions import IMPRESSION, merged, pack_list
 from freshrec.recall.request import UserState
 
 TABLES = ("recent", "older", "notes")
@@ -62,18 +63,29 @@ class Notes(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     new_until: float = NEVER  # for these two, see `engine.public`
     backdated_until: float = NEVER
     earned: list[Earned] = []  # one for each experiment
+    earlier_lists: bytes = b""  # the items of the lists that have left `lists`, as `IMPRESSION` rows in time order
 
     def absorb(self, other: "Notes") -> None:
         """Adds all that a merged id brings, but for its fields."""
         self.lists = sorted(self.lists + other.lists, key=lambda shown: shown.time)
         self.ids = (other.ids + self.ids)[-KEPT_IDS:]
         self.variants = [label for label in other.variants if label not in self.variants] + self.variants
+        self.earlier_lists = merged(other.earlier_lists, self.earlier_lists)
         self.late_ids = other.late_ids + self.late_ids
         self.earned = other.earned + self.earned
 
+    def impressions(self) -> np.ndarray:
+        latest = [pack_list(each.key, each.items, each.time) for each in self.lists]
+        return np.frombuffer(b"".join([self.earlier_lists, *latest]), IMPRESSION)
+
+    def archive(self, shown: ShownList, limit: int) -> None:
+        """Keeps a list that leaves `lists` among the `limit` latest items of such lists."""
+        packed = merged(self.earlier_lists, pack_list(shown.key, shown.items, shown.time))
+        self.earlier_lists = packed[max(len(packed) - limit * IMPRESSION.itemsize, 0) :]
+
     def user_state(self, key: int, history: np.ndarray) -> UserState:
         shown = np.frombuffer(b"".join([each.items for each in self.lists]), np.uint64)
-        return UserState(key, history, self.fields, shown)
+        return UserState(key, history, self.fields, shown, impressions=self.impressions)
 
 
 class StoredUser(msgspec.Struct, array_like=True, gc=False):
@@ -103,6 +115,11 @@ class StoredUser(msgspec.Struct, array_like=True, gc=False):
                 after.notes = replace(notes, lists=later, fields=later_fields, times=later_times)
             elif notes.targets or notes.sources:
                 after.notes = Notes(targets=notes.targets, sources=notes.sources)
+            earlier = np.frombuffer(notes.earlier_lists, IMPRESSION)
+            is_older = moment.overrides(earlier["time"].astype(np.float64))
+            before.notes.earlier_lists = earlier[is_older].tobytes()
+            if after.notes is not None:
+                after.notes.earlier_lists = earlier[~is_older].tobytes()
         return before, after
 
     def user_state(self, user: str | None, limit: int) -> UserState:

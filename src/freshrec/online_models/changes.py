@@ -37,6 +37,7 @@ CONVERSION = np.dtype(  # what a feedback row adds to the counts of `counts.conv
         ("value", "f8"),  # NaN for none
     ]
 )
+BASKET_ENTRY = np.dtype([("row", "u4"), ("item", "u8")])  # an item in the basket of a feedback row
 EXAMPLE = np.dtype(
     [
         ("item", "u8"),
@@ -61,6 +62,7 @@ class Feedback(Change):
     cohorts: bytes
     trust: bytes | None = None  # a byte for each row; None in format 1, whose rows count in the order of arrival
     conversions: bytes = b""
+    baskets: bytes = b""  # in the order of their rows, which count from the change's first
 
 
 class Shown(Change):

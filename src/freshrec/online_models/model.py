@@ -17,6 +17,12 @@ class Resolved(NamedTuple):
     preceding_slots: np.ndarray
 
 
+class BatchBaskets(NamedTuple):
+    entries: np.ndarray  # of BASKET_ENTRY, with rows that count from the batch's first
+    trust: np.ndarray  # by row
+    known: int  # the slots in use before the batch
+
+
 class FeedbackBatch(NamedTuple):
     """The rows of a `Feedback` change whose items the catalogue has admitted."""
 
@@ -27,6 +33,7 @@ class FeedbackBatch(NamedTuple):
     by_time: bool  # false in format 1, whose rows count in the order of arrival
     conversions: np.ndarray  # of the whole change
     first_row: int  # the place in the change of this batch's first row
+    baskets: BatchBaskets | None = None
 
 
 class Model:

@@ -19,6 +19,7 @@ from freshrec.online_models.catalogue.item_updates import ItemUpdates
 from freshrec.online_models.catalogue.items import Catalogue
 from freshrec.online_models.catalogue.new_items import NewItems
 from freshrec.online_models.catalogue.word_index import WordIndex
+from freshrec.online_models.counts.baskets import Baskets, baskets_of
 from freshrec.online_models.counts.cohorts import Cohorts
 from freshrec.online_models.counts.conversions import Conversions
 from freshrec.online_models.counts.cooccurrence import Cooccurrence
@@ -51,6 +52,7 @@ class SharedModels:
         self.item_updates = self.add(ItemUpdates(self.catalogue))
         self.popularity = self.add(Popularity(capacity))
         self.cooccurrence = self.add(Cooccurrence(settings.itemcf, capacity))
+        self.baskets = self.add(Baskets(settings.itemcf, self.catalogue.slots))
         self.cohorts = self.add(Cohorts())
         self.recent_users = self.add(RecentUsers(settings.usercf, capacity))
         self.conversions = self.add(Conversions(settings.conversion, self.fields, capacity))
@@ -143,11 +145,14 @@ class SharedModels:
         self.feedback_count += len(rows)
         self.latest = max(self.latest, float(rows["time"].max()))
         while True:
+            known = len(self.catalogue)
             resolved = self.catalogue.admit(rows, names, preceding, trust)
             keys, done = self.catalogue.slots.arrays.key, resolved.rows
             popular = resolved if trust is None else resolved._replace(rows=discounted(done, trust[: len(done)]))
             first_row = len(feedback.items) - len(rows)
             batch = FeedbackBatch(resolved, popular, cohorts, keys, trust is not None, conversions, first_row)
+            if feedback.baskets:
+                batch = batch._replace(baskets=baskets_of(feedback, first_row, len(done), known))
             for model in self._models.values():
                 model.learn(batch)
             if len(done) == len(rows):

@@ -30,6 +30,7 @@ class UserState(NamedTuple):
     history: np.ndarray
     fields: Fields
     shown: np.ndarray = np.zeros(0, np.uint64)  # the keys of the items in their latest impressions
+    impressions: Callable[[], np.ndarray] | None = None  # gives all that are kept, as `IMPRESSION` rows
 
 
 class RequestContext:

@@ -56,7 +56,8 @@ class Retriever:
         self.likeness = np.array([signal.likeness for signal in self.signals])
         self._by_content = np.array([signal.by_content for signal in self.signals])
         self._scratch_pool = ScratchPool(len(self.signals), settings.profile.windows)
-        self._labels = [*self.channels, "words", "pinned", "objective"]  # one for each bit of a candidate's offers
+        # One for each bit of a candidate's offers.
+        self._labels = [*self.channels, "words", "pinned", "objective", "together", "together_with_similar"]
         self._names: dict[int, list[str]] = {}  # a cache of `names_of`
 
     def open(

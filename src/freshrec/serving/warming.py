@@ -20,6 +20,7 @@ from freshrec.streams.runtime.embedded import EmbeddedRuntime
 _SUBJECTS: dict[str, dict[str, Any]] = {
     "rank": {"items": ["0", "1"]},
     "similar": {"item": "0"},
+    "together": {"item": "0"},
     "search": {"text": "a alll"},
 }
 
@@ -38,6 +39,7 @@ def warm_up(settings: Settings) -> None:
         events.append({"type": "user", "user": user, "fields": {"country": "PT"}})
         events.append({"type": "impression", "items": items, **shown})
         events += [{"type": "click", "item": item, **shown} for item in items[user % 4 : user % 4 + 3]]
+    events.append({"type": "purchase", "user": 2, "items": items[:3]})
     vector = {"title": "a", "embedding": [1, 2]}
     events += [{"type": "item", "item": item, "fields": vector} for item in ("0", "new", "newer")]
     events += [{"type": kind, "user": 0, "item": "9"} for kind, weight in settings.weights.items() if weight < 0]

@@ -17,6 +17,7 @@ from freshrec.core.settings.models import (
     Limits,
     ProfileSettings,
     RankerSettings,
+    TogetherSettings,
     UserCFSettings,
 )
 from freshrec.core.settings.neural import EmbeddingSettings
@@ -39,6 +40,7 @@ class Settings(Section):
     limits: Limits = field(default_factory=Limits)
     profile: ProfileSettings = field(default_factory=ProfileSettings)
     itemcf: ItemCFSettings = field(default_factory=ItemCFSettings)
+    together: TogetherSettings = field(default_factory=TogetherSettings)
     usercf: UserCFSettings = field(default_factory=UserCFSettings)
     fresh: FreshSettings = field(default_factory=FreshSettings)
     blend: BlendSettings = field(default_factory=BlendSettings)
@@ -59,6 +61,8 @@ class Settings(Section):
     def __post_init__(self) -> None:
         for name in self.feedback.keys() & BUILT_IN_TYPES:
             raise ValueError(f"feedback: {name!r} is an event type of its own, and cannot have a weight")
+        for kind in set(self.together.skip) - self.weights.keys():
+            raise ValueError(f"together.skip: {unknown('feedback type', kind, self.weights)}")
         for name, scenario in self.scenarios.items():
             check_objective(scenario.objective, self.weights, f"scenarios.{name}.objective")
             for kind in (scenario.seen or {}).keys() - self.weights.keys():
@@ -68,6 +72,11 @@ class Settings(Section):
                 raise ValueError(f"experiments.{name}: a scenario has that name too")
             for missing in weights.keys() - self.scenarios.keys():
                 raise ValueError(f"experiments.{name}: {unknown('scenario', missing, self.scenarios)}")
+
+    @property
+    def basket_types(self) -> set[str]:
+        """The feedback types whose baskets are counted for `together`."""
+        return self.weights.keys() - self.together.skip
 
     @property
     def weights(self) -> dict[str, float]:

@@ -12,6 +12,7 @@ class Limits(Section):
     items: Annotated[int, msgspec.Meta(ge=8)] = 2_000_000
     users: Count = 10_000_000
     history: Annotated[int, msgspec.Meta(ge=8)] = 2000
+    impressions: Annotated[int, msgspec.Meta(ge=0)] = 2000
     repeat_after: Seconds = Seconds(DAY)
     user_cache_megabytes: Count = 256
     log_megabytes: Count = 10_240
@@ -35,6 +36,11 @@ class ItemCFSettings(Section):
     def __post_init__(self) -> None:
         if not 0 < self.fast_half_life <= self.slow_half_life:
             raise ValueError("fast_half_life must be above zero and at most slow_half_life")
+
+
+class TogetherSettings(Section):
+    within: Seconds = Seconds(30 * MINUTE)
+    skip: tuple[str, ...] = ("click", "view")
 
 
 class UserCFSettings(Section):

@@ -4,26 +4,10 @@ from typing import Annotated, Any
 
 import msgspec
 
-from freshrec.core.events import check_id
-from freshrec.core.filters import parse_filter
-from freshrec.core.queries import MAX_N, Query, check_query
+from freshrec.core.events import checked
+from freshrec.core.queries import Query, check_query
+from freshrec.core.rules import Boost, Pin, check_positions
 from freshrec.core.settings.section import Count, Positive, Section, Share
-
-
-class Boost(Section):
-    filter: dict[str, Any]
-    factor: Positive
-
-    def __post_init__(self) -> None:
-        parse_filter(self.filter)
-
-
-class Pin(Section):
-    item: str | int
-    position: Annotated[int, msgspec.Meta(ge=0, lt=MAX_N)] = 0
-
-    def __post_init__(self) -> None:
-        check_id(self.item)
 
 
 class Scenario(Section):
@@ -37,16 +21,16 @@ class Scenario(Section):
     pins: tuple[Pin, ...] = ()
     at_most: dict[str, Count] = {}
     diversity: Share = 0.0
+    frequency_cap: dict[str, Any] | None = None
     fresh_share: Share | None = None
     objective: str | None = None
 
     def __post_init__(self) -> None:
         self.options()
-        if len({pin.position for pin in self.pins}) < len(self.pins):
-            raise ValueError("pins: each needs a position of its own")
+        checked({"pins": self.pins}, "pins", check_positions)
 
     def options(self) -> Query:
-        names = ("n", "channels", "filter", "seen", "exclude", "fields", "objective")
+        names = ("n", "channels", "filter", "seen", "exclude", "fields", "objective", "frequency_cap")
         return check_query("recommend", {name: getattr(self, name) for name in names})
 
 

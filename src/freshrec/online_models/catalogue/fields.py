@@ -46,6 +46,17 @@ def is_label(name: str) -> bool:
     return name.lower().endswith(("_id", "category", "tags")) or name.endswith(("Id", "ID"))
 
 
+@lru_cache(4096)
+def is_id(name: str) -> bool:
+    """Whether this field holds ids, in which case and spaces matter."""
+    return name.lower() == "id" or name.lower().endswith(("_id", ".id", "_ids")) or name.endswith(("Id", "ID", "Ids"))
+
+
+def normalised(name: str, text: str) -> str:
+    """The form in which filters and caps compare a field's text."""
+    return text if is_id(name) else text.strip().casefold()
+
+
 def text_code(text: str) -> float:
     """Text as a hash that a float holds exactly, so that one cell type serves every value."""
     return float(key_of(text) >> 12 | 1 << 52)
@@ -75,7 +86,8 @@ def _distinct(values: list) -> list:
 
 class _Parsed(NamedTuple):
     measure: tuple[int, float] | None  # a NUMBER or a TIME
-    text_code: float | None
+    text_code: float | None  # of the text as it is spelled, for a tag's cell
+    normal_code: float | None  # of the normalised text, for any other
     tag: str | None
     is_misspelled_number: bool  # such as "4.50", which a filter on 4.5 must find though its tag differs
 
@@ -89,7 +101,8 @@ def _parse(name: str, value: str | float) -> _Parsed:
     is_text = isinstance(value, str | bool) or is_label(name)
     is_tag = is_text and name not in RESERVED and not is_time and len(text) <= MAX_TAG_CHARACTERS
     is_misspelled = number is not None and as_text(number) != text
-    return _Parsed(measure, text_code(text) if is_text else None, text if is_tag else None, is_misspelled)
+    normal_code = text_code(normalised(name, text)) if is_text else None
+    return _Parsed(measure, text_code(text) if is_tag else None, normal_code, text if is_tag else None, is_misspelled)
 
 
 _parse_cached = lru_cache(1 << 14, typed=True)(_parse)
@@ -104,11 +117,11 @@ def _cells(fields: Fields, number_of: Callable[[Tag], int], untagged: set[str]) 
         code = field_code(name)
         for place, value in enumerate(_distinct(values) if isinstance(values, list) else [values]):
             is_short = not isinstance(value, str) or len(value) <= MAX_TAG_CHARACTERS
-            measure, hashed, text, is_misspelled = (_parse_cached if is_short else _parse)(name, value)
+            measure, spelled, normal, text, is_misspelled = (_parse_cached if is_short else _parse)(name, value)
             if measure:
                 cells.append((code, *measure))
             tag = number_of((name, text)) if text and place < MAX_TAGS_A_FIELD else TEXT
-            if hashed:
+            if hashed := normal if tag == TEXT else spelled:
                 cells.append((code, tag, hashed))
             if tag == TEXT or is_misspelled:
                 untagged.add(name)
@@ -130,6 +143,7 @@ class ItemFields(Model):
         self.number_of: dict[Tag, int] = {}
         self.untagged: set[str] = set()  # fields that have had a value which a filter cannot find through `postings`
         self._free: list[int] = []
+        self._spellings: dict[Tag, list[str]] = {}  # for a normalised tag, the other texts that tags have for it
 
     def of(self, slot: int) -> Fields:
         packed = self.packed[slot]
@@ -141,6 +155,11 @@ class ItemFields(Model):
     def cells_of(self, fields: Fields) -> list[tuple[int, int, float]]:
         """The cells of fields that are not stored. A tag that no stored item has is only text."""
         return _cells(fields, lambda tag: self.number_of.get(tag, TEXT), set())
+
+    def spellings(self, name: str, text: str) -> list[str]:
+        """The texts whose codes a cell may hold for this value: its normalised form, and its tags' other spellings."""
+        normal = normalised(name, text)
+        return [normal, *self._spellings.get((name, normal), ())]
 
     def put(self, slot: int, fields: Fields) -> None:
         old = self.tags_of(slot) if self.packed[slot] else set()
@@ -167,7 +186,7 @@ class ItemFields(Model):
 
     def dump(self, size: int) -> State:
         lists = [self.packed[:size], self.tags, [postings.tobytes() for postings in self.postings], self.untagged]
-        return self.cells.dump(size) | {"lists": np.frombuffer(_encode(lists), np.uint8)}
+        return self.cells.dump(size) | {"lists": np.frombuffer(_encode(lists), np.uint8), "normalised": np.array(True)}
 
     def load(self, state: State, capacity: int) -> None:
         packed, tags, postings, untagged = _decode(state["lists"].data)
@@ -178,6 +197,13 @@ class ItemFields(Model):
         self.tag_sizes = resized(np.array([len(each) for each in self.postings], np.int32), 2 * len(tags) + 256)
         self.number_of = {tag: number for number, tag in enumerate(self.tags) if self.postings[number]}
         self._free = [number for number, each in enumerate(self.postings) if not each]
+        self._spellings = {}
+        for tag in self.number_of:
+            self._add_spelling(tag)
+        if "normalised" not in state:  # format 1 hashed all text as it was spelled
+            for slot in range(len(packed)):
+                if packed[slot] and (self.cells.row(slot)["tag"] == TEXT).any():
+                    self.put(slot, self.of(slot))
 
     def _number(self, tag: Tag) -> int:
         number = self.number_of.get(tag)
@@ -190,11 +216,25 @@ class ItemFields(Model):
                     self.tag_sizes = resized(self.tag_sizes, 2 * len(self.tags))
             number = self.number_of[tag] = self._free.pop()
             self.tags[number] = tag
+            self._add_spelling(tag)
         return number
+
+    def _add_spelling(self, tag: Tag) -> None:
+        name, text = tag
+        if (normal := normalised(name, text)) != text:
+            self._spellings.setdefault((name, normal), []).append(text)
+
+    def _drop_spelling(self, tag: Tag) -> None:
+        name, text = tag
+        if (normal := normalised(name, text)) != text:
+            self._spellings[name, normal].remove(text)
+            if not self._spellings[name, normal]:
+                del self._spellings[name, normal]
 
     def _recount(self, tag: int) -> None:
         self.tag_sizes[tag] = len(self.postings[tag])
         if not self.postings[tag]:
             del self.number_of[self.tags[tag]]
+            self._drop_spelling(self.tags[tag])
             self.tags[tag] = ("", "")
             self._free.append(tag)

@@ -10,8 +10,9 @@ from freshrec.core.errors import InputError
 MAX_PARAMETERS = 12_000
 ID_LISTS = frozenset({"item", "items", "recent", "exclude"})  # an id may hold commas, so these repeat the key
 NAME_LISTS = frozenset({"channels", "fields"})
-OBJECTS = frozenset({"filter", "seen", "context"})
-_SCALARS: dict[str, type] = {"n": int, "explain": bool, "ordered": bool}
+OBJECTS = frozenset({"filter", "seen", "context", "at_most", "frequency_cap"})
+OBJECT_LISTS = frozenset({"boosts", "pins"})
+_SCALARS: dict[str, type] = {"n": int, "explain": bool, "ordered": bool, "diversity": float}
 
 
 def read_pairs(query_string: bytes) -> list[tuple[str, str]]:
@@ -38,18 +39,24 @@ def read_options(query_string: bytes) -> dict[str, Any]:
             raise InputError(f"{name[:80]}: is given twice")
         elif name in OBJECTS:
             options[name] = read_object(name, text)
+        elif name in OBJECT_LISTS:
+            options[name] = _read_json(name, text, list, "array")
         else:
             options[name] = _typed(text, _SCALARS[name]) if name in _SCALARS else text
     return options
 
 
 def read_object(place: str, text: str | bytes) -> dict[str, Any]:
+    return _read_json(place, text, dict, "object")
+
+
+def _read_json(place: str, text: str | bytes, kind: type, called: str) -> Any:
     try:
-        return msgspec.json.decode(text, type=dict)
+        return msgspec.json.decode(text, type=kind)
     except RecursionError:
         raise InputError(f"{place}: is nested too deeply") from None
     except ValueError as error:
-        raise InputError(f"{place}: must be a JSON object: {error}") from None
+        raise InputError(f"{place}: must be a JSON {called}: {error}") from None
 
 
 def _typed(text: str, kind: type) -> Any:

@@ -12,7 +12,7 @@ from freshrec.core import events, queries
 from freshrec.core.intake import Receipt
 from freshrec.core.methods import QueryMethods
 from freshrec.serving.http.limits import MAX_BODY_BYTES, MAX_EVENTS
-from freshrec.serving.http.parameters import OBJECTS
+from freshrec.serving.http.parameters import OBJECT_LISTS, OBJECTS
 from freshrec.streams.runtime.protocol import Health
 
 Schema = dict[str, Any]
@@ -27,6 +27,7 @@ _FIELDS = {"type": "object", "maxProperties": events.MAX_FIELDS}
 _AMOUNTS = {name: {"type": "number"} for name in ("value", "quantity")}
 _ENTRY = {"type": "object", "required": ["item"], "properties": {"item": _ID, "fields": _FIELDS}}
 _EVENT_ENTRY = _ENTRY | {"properties": {"item": _ID, "fields": _FIELDS, **_AMOUNTS}}
+_OBJECT_LIST = {"type": "array", "items": {"type": "object"}}
 _OPTIONS: dict[str, tuple[Schema, str]] = {
     "user": (_ID, "Whom the list is for."),
     "n": ({"type": "integer", "minimum": 0, "maximum": queries.MAX_N}, "How many items."),
@@ -44,6 +45,11 @@ _OPTIONS: dict[str, tuple[Schema, str]] = {
     "scenario": (_ID, "A scenario or experiment of the config."),
     "after": (_REQUEST, "An earlier result's `request`, for the next page."),
     "explain": ({"type": "boolean"}, "Adds the history items and the terms behind each entry."),
+    "boosts": (_OBJECT_LIST, 'Factors on scores: `[{"filter": {"brand": "acme"}, "factor": 1.5}]`.'),
+    "pins": (_OBJECT_LIST, 'Items that hold a position: `[{"item": "a17", "position": 0, "even_if_seen": true}]`.'),
+    "at_most": (_FIELDS, 'Items on a page for each value of a field: `{"brand": 2}`.'),
+    "frequency_cap": ({"type": "object"}, 'Leaves out items that the user ignored: `{"times": 3, "within": "1d"}`.'),
+    "diversity": ({"type": "number", "minimum": 0, "maximum": 1}, "How much unlike items are preferred."),
 }
 _RANK_OPTIONS: dict[str, tuple[Schema, str]] = {
     "ordered": ({"type": "boolean"}, "The given order is evidence, as a search engine's is."),
@@ -131,9 +137,11 @@ def openapi() -> Schema:
 
 
 def _query(kind: queries.Kind, result: Schema) -> Schema:
-    subject = {"rank": ["items"], "similar": ["items"], "search": ["text"]}.get(kind, [])
+    subject = {"rank": ["items"], "similar": ["items"], "together": ["items"], "search": ["text"]}.get(kind, [])
     options = {name: _OPTIONS[name] for name in _OPTIONS if name in subject or name not in ("items", "text")}
     options |= _RANK_OPTIONS if kind == "rank" else {}
+    if kind == "together":
+        options["feedback"] = (_ID, "The feedback type whose baskets are read; by default `purchase`.")
     summary = (getattr(QueryMethods, kind).__doc__ or "").splitlines()[0]
     parameters = [_parameter(name, *option, required=name in subject) for name, option in options.items()]
     by_body = _guarded("read", summary, result)
@@ -178,7 +186,8 @@ def _add_body(operation: Schema, schema: Schema) -> None:
 
 
 def _parameter(name: str, schema: Schema, meaning: str, required: bool = False) -> Schema:
-    shape = {"content": {"application/json": {"schema": schema}}} if name in OBJECTS else {"schema": schema}
+    is_json = name in OBJECTS | OBJECT_LISTS
+    shape = {"content": {"application/json": {"schema": schema}}} if is_json else {"schema": schema}
     return {"name": name, "in": "query", "description": meaning, "required": required, **shape}
 
 

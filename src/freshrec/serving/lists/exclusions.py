@@ -1,9 +1,11 @@
-"""The step that keeps seen, excluded and already served items out of a list."""
+"""The step that keeps seen, capped, excluded and already served items out of a list."""
 
 import numpy as np
 
 from freshrec.core.errors import InputError, unknown
+from freshrec.core.events import check_id
 from freshrec.online_models.feedback_types import kind_code
+from freshrec.online_models.users.impressions import ignored_items
 from freshrec.serving.lists.context import ListContext
 
 
@@ -19,10 +21,19 @@ def exclude_items(context: ListContext, seen_for: float) -> None:
             if kind not in models.kinds.code:
                 raise InputError(f"seen: {unknown('feedback type', kind, models.kinds.code)}")
             durations[request.user_state.history["kind"] == kind_code(kind)] = duration
-        eligibility.bar(history.slots[history.ages < durations])
+        eligibility.bar(_unless_pinned(context, history.slots[history.ages < durations]))
     elif seen_for:
-        eligibility.bar(history.slots)
+        eligibility.bar(_unless_pinned(context, history.slots))
+    if (cap := query.frequency_cap or context.plan.options.frequency_cap) and (state := request.user_state).impressions:
+        ignored = ignored_items(state.impressions(), state.history, request.now - cap.within, cap.times)
+        eligibility.bar(models.catalogue.slots.find_short(ignored))
     if query.exclude:
         eligibility.bar(models.catalogue.find(query.exclude))
     if len(context.served):
         eligibility.bar(models.catalogue.slots.find_short(context.served))
+
+
+def _unless_pinned(context: ListContext, seen: np.ndarray) -> np.ndarray:
+    """Returns the seen slots without those that this page pins `even_if_seen`."""
+    held = [check_id(pin.item) for pin in context.plan.rules.pins if pin.even_if_seen and pin.position < context.n]
+    return np.setdiff1d(seen, context.scorer.models.catalogue.find(held)) if held and not context.query.after else seen

@@ -18,8 +18,10 @@ from freshrec.serving.lists.exclusions import exclude_items
 from freshrec.serving.lists.interests import FIRST_PAGE, Interests
 from freshrec.serving.lists.list_scoring import by_list_ranker
 from freshrec.serving.lists.paging import served_before
+from freshrec.serving.lists.query_rules import with_query_rules
 from freshrec.serving.lists.scenarios import Plan
 from freshrec.serving.lists.selection import reserve_slots, select
+from freshrec.serving.lists.together import Together
 
 
 def recommend(context: ListContext) -> Page:
@@ -65,6 +67,15 @@ def similar(context: ListContext) -> Page:
     return select(context, reserved, recalled, scoring_steps.by_likeness, padding_last=True)
 
 
+def together(context: ListContext) -> Page:
+    exclude_items(context, seen_for=math.inf)
+    recall_steps.start_from_items(context, context.query.items)
+    context.scorer.recall.gather(context.request, [context.scorer.recall.fallback])
+    reserved = reserve_slots(context)
+    steps = Together(context, reserved)
+    return select(context, reserved, steps.recall, steps.score)
+
+
 def trending(context: ListContext) -> Page:
     exclude_items(context, seen_for=math.inf)
     recall_steps.start_from_items(context, [])
@@ -93,6 +104,7 @@ KINDS = {
     "recall": QueryKind(recall, default_n=200),
     "rank": QueryKind(rank, default_n=1000),
     "similar": QueryKind(similar),
+    "together": QueryKind(together),
     "trending": QueryKind(trending),
     "search": QueryKind(search),
 }
@@ -102,6 +114,7 @@ def make_list(scorer: Scorer, query: Query, plan: Plan, user_state: UserState, n
     """Answers one query. Several may run at once, but the models must not change meanwhile."""
     started, kind, served = time.perf_counter(), KINDS[query.kind], served_before(query.after)
     check_objective(query.objective, scorer.models.kinds.code)
+    query, plan = with_query_rules(scorer.models, query, plan)
     if query.channels and query.kind != "search":
         scorer.recall.named(query.channels)  # raises for an unknown name, even where no channel offers
     if query.recent:

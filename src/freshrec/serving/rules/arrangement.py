@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from freshrec.core.settings.scenarios import Scenario
-from freshrec.online_models.catalogue.fields import field_code
+from freshrec.online_models.catalogue.fields import Tag, field_code, normalised, text_code
 from freshrec.online_models.shared import SharedModels
 from freshrec.serving.rules.diversity import MMR
 
@@ -26,7 +26,7 @@ def arrange(
     order = np.argsort(-scores, kind="stable")
     if not (reserved or rules.at_most or rules.diversity):
         return order[:n].tolist()
-    caps = _Caps(cells_of, rules.at_most)
+    caps = _Caps(cells_of, models.fields.tags, rules.at_most)
     reserved = {place: index for place, index in reserved.items() if caps.take(index)}
     placed = set(reserved.values())
     waiting = [index for index in order.tolist() if index not in placed]
@@ -46,15 +46,19 @@ def arrange(
 class _Caps:
     """At most k items for each value of a field. An item without the field is not capped."""
 
-    def __init__(self, cells_of: Callable[[int], np.ndarray], limits: dict[str, int]) -> None:
-        self._cells_of = cells_of
+    def __init__(self, cells_of: Callable[[int], np.ndarray], tags: list[Tag], limits: dict[str, int]) -> None:
+        self._cells_of, self._tags = cells_of, tags
         self._limits = {field_code(name): limit for name, limit in limits.items()}
         self._counts: Counter[tuple[int, float]] = Counter()
 
     def take(self, index: int) -> bool:
         """Counts the candidate, unless it would pass a cap."""
         cells = self._cells_of(index).tolist() if self._limits else ()
-        values = {(field, value) for field, _, value in cells if field in self._limits}
+        values = {
+            (field, text_code(normalised(*self._tags[tag])) if tag >= 0 else value)
+            for field, tag, value in cells
+            if field in self._limits
+        }
         if fits := all(self._counts[value] < self._limits[value[0]] for value in values):
             self._counts.update(values)
         return fits
