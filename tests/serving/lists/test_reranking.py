@@ -2,13 +2,15 @@
 
 import random
 
+import httpx
 import numpy as np
 import pytest
 
 from benchmarks.search_page import measure
-from freshrec import Recommender
+from freshrec import Client, Recommender
 from freshrec.core.errors import InputError
 from freshrec.simulator.search_page import SearchWorld
+from tests.serving_support import served
 from tests.sites import open_site  # noqa: F401
 
 QUIET = {"embedding": {"enabled": False}}
@@ -107,6 +109,38 @@ def test_a_repeat_click_on_a_touched_item_is_a_label(click_first):
         recommender.ingest([touch, *pair[:: -1 if click_first else 1]])
     recommender.ingest({"type": "like", "user": "new", "item": "e", "time": 1.7e9 + 6000})
     assert ids(recommender.rank("new", list("abcdef"), ordered=True, at=1.7e9 + 6009))[0] == "e"
+    recommender.ingest({"type": "dislike", "user": "new", "item": "e", "time": 1.7e9 + 6010})
+    assert ids(recommender.rank("new", list("abcdef"), ordered=True, at=1.7e9 + 6019))[-1] == "e"
+
+
+def test_the_order_that_freshrec_showed_is_not_taken_for_the_given_one():
+    """Users always want the last of the given items, which freshrec soon shows first."""
+    recommender = Recommender(settings=QUIET, clock="events")
+    for n in range(150):
+        items, shared = [f"i{n}-{place}" for place in range(5)], {"user": f"u{n}", "time": 1.7e9 + n}
+        result = recommender.rank(shared["user"], items, ordered=True)
+        assert n < 60 or ids(result)[0] == items[-1]
+        shared["request"] = result.request
+        recommender.ingest({"type": "impression", "items": ids(result)} | shared)
+        recommender.ingest({"type": "click", "item": items[-1]} | shared)
+
+
+def test_browsing_after_the_click_is_no_label():
+    recommender = Recommender(settings=QUIET, clock="events")
+    for n in range(60):
+        items, shared = [f"i{n}-{place}" for place in range(5)], {"user": f"u{n}", "time": 1.7e9 + n}
+        feedback = [{"type": "click", "item": items[place]} | shared for place in (0, 4, 3)]
+        recommender.ingest([{"type": "impression", "items": items} | shared, *feedback])
+    assert ids(recommender.rank("new", list("abcde"), ordered=True)) == list("abcde")
+
+
+def test_the_client_and_http_take_fields_and_an_order():
+    with served() as site, Client(site.url) as client:
+        assert not client.ingest(cheapest_is_clicked(60)).rejected
+        result = client.rank("u", [*priced(a=np.float32(9), b=3, c=7), 4], ordered=True, fields=["price"], n=1)
+        assert [(entry.item, entry.fields) for entry in result.items] == [("b", {"price": 3})]
+        answer = httpx.get(f"{site.url}/v1/rank?items=x&items=y&ordered=true", trust_env=False).json()
+        assert answer["request"][0] == "o" and len(answer["items"]) == 2
 
 
 def test_what_it_learns_is_stored_and_does_not_depend_on_batches(tmp_path):

@@ -99,6 +99,11 @@ def _bucket(values: Any, edges: np.ndarray) -> Any:
     return edges.searchsorted(values, "right")
 
 
+def _familiarity(items: np.ndarray) -> int:
+    """From 0 for a list that is new to the user, to 3 for one whose items they were all shown before."""
+    return 3 * int(np.count_nonzero(items["times_shown"])) // len(items)
+
+
 def _add_items(columns: _Columns, items: np.ndarray) -> None:
     shown, clicked = items["shown"], items["clicked"]
     usual_rate = (clicked.sum() + 1) / (shown.sum() + 20)
@@ -135,14 +140,13 @@ def _add_order(columns: _Columns, items: np.ndarray, touched: np.ndarray, inputs
     few, slope = _bucket(given, _FEW_POSITIONS), order_prior(given) / 2
     # Whether the user touched nothing, nothing here, something here and then something else, or last something here.
     state = 2 + (items["recency"][touched[0]] == 0) if len(touched) else int(inputs.last_age >= 0)
-    seen_before = int(2.99 * np.count_nonzero(items["times_shown"]) / len(items))
     columns.add(ORDER, "position", _bucket(given, _POSITIONS))
     columns.add(ORDER, "position slope", 0, slope)
     columns.add(ORDER, "last", 0, given == given.max())
     columns.add(ORDER, "position by state", few, cross=(state,))
     columns.add(ORDER, "position by age", 0, slope, (state, _bucket(inputs.last_age, _FEW_AGES)))
     columns.add(ORDER, "position by kind", 0, slope, (state, inputs.last_kind))
-    columns.add(ORDER, "position by earlier lists", 0, slope, (state, seen_before))
+    columns.add(ORDER, "position by earlier lists", 0, slope, (state, _familiarity(items)))
     for label in inputs.context:
         columns.add(ORDER, "position by context", 0, slope, (label,))
 
@@ -156,6 +160,7 @@ def _add_distances(columns: _Columns, items: np.ndarray, touched: np.ndarray) ->
     columns.add(DISTANCE, "distance slope", distance > 0, np.log1p(np.abs(distance)) / 2, (is_latest, age))
     columns.add(DISTANCE, "distance by age", few, cross=(is_latest, age))
     columns.add(DISTANCE, "distance by kind", few, cross=(is_latest, last["kind"]))
+    columns.add(DISTANCE, "distance by earlier lists", few, cross=(_familiarity(items),))
     columns.add(DISTANCE, "distance by direction", few, distance != 0, (direction,))
     columns.add(DISTANCE, "distance by position", few, cross=(_bucket(last["given"], _FEW_POSITIONS),))
     columns.add(DISTANCE, "past the furthest", _bucket(given - given[touched].max(), _FEW_DISTANCES), distance != 0)

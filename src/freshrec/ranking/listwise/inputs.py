@@ -63,8 +63,10 @@ def gather_inputs(scored: Scored, fields: ListFields, given: np.ndarray | None, 
 
 
 def _add_touches(items: np.ndarray, request: RequestContext) -> tuple[int, float]:
-    """Fills in the user's feedback on each item. Returns the type and age of their last feedback."""
+    """Fills in the user's feedback on each item that they never disliked. Returns the type and age of the last."""
     history = request.user_state.history[-READ_HISTORY:][::-1]
+    if (is_dislike := request.history.weights[-READ_HISTORY:][::-1] < 0).any():
+        history = history[~np.isin(history["item"], history["item"][is_dislike])]
     ages = np.maximum(request.now - history["time"], 0).tolist()
     touches: dict[int, list[tuple[int, float, float]]] = {}  # newest first
     later = 0.0
