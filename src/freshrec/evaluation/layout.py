@@ -18,7 +18,11 @@ _BREAKOUTS = {
 _STALENESS = "Stale state", "The same baskets, answered from models and histories as they stood that long before."
 _SHOWN_LISTS = "Shown lists", "Each list is ranked shuffled, and then as ordered. Lists with no click are left out."
 _CLICK_RATE = "Click rate", "Predicted for each impression at its real position. A lower log loss is better."
+_EARNINGS = "Conversions and value", "What followed the items that each list got right. The largest totals are capped."
 _EXPERIMENT = "What users did with the lists that the log shows. The intervals hold under repeated looks."
+# An experiment's rates, each with its heading and the first word of its difference's.
+_BY_IMPRESSION = {"click_rate": ("click rate", "clicks"), "purchase_rate": ("purchase rate", "purchases")}
+_BY_USER = {"conversion_rate": ("conversion rate", "conversions"), "value_per_user": ("value a user", "value")}
 
 
 class Cell(NamedTuple):
@@ -48,12 +52,17 @@ def grids(report: Report) -> list[Grid]:
         for breakout, table in report.next_item.items()
     ]
     others = [
+        ("earnings", _EARNINGS, report.earnings, "users", 0),
         ("staleness", _STALENESS, report.staleness, "baskets", report.n),
         ("shown_lists", _SHOWN_LISTS, report.shown_lists, "lists", LIST_DEPTH),
         ("click_rate", _CLICK_RATE, report.click_rate, "impressions", 0),
     ]
     found += [_grid(key, *words, table, unit, n) for key, words, table, unit, n in others if table]
-    found += [_experiment(name, list(rows)) for name, rows in groupby(report.variants, itemgetter("experiment"))]
+    for name, group in groupby(report.variants, itemgetter("experiment")):
+        rows = list(group)
+        found.append(_experiment(name, rows, _BY_IMPRESSION, "impressions"))
+        if any(row["conversions"] or row["value"] for row in rows):
+            found.append(_experiment(name, rows, _BY_USER, "users"))
     return sorted(found, key=lambda grid: grid.key in (NEW_USERS, NEW_ITEMS, REPEATS))
 
 
@@ -61,6 +70,7 @@ def _grid(key: str, title: str, about: str, table: Table, unit: str, n: int) -> 
     """Differences are shown for the first metric."""
     names = {"hr": f"HR@{n}", "mrr": f"MRR@{n}", "ndcg": f"NDCG@{n}", "auc": "AUC", "log_loss": "log loss"}
     names |= {"mrr": "MRR"} if key == "shown_lists" else {}  # of the whole list
+    names |= {metric: heading for metric, (heading, _) in _BY_USER.items()}
     metrics = list(table.rows[0].metrics)
     baselines = list(dict.fromkeys(baseline for row in table.rows for baseline in row.differences))
     headings = [names.get(metric, metric) for metric in metrics]
@@ -77,17 +87,17 @@ def _grid(key: str, title: str, about: str, table: Table, unit: str, n: int) -> 
     return Grid(key, title, about, f"{table.cases:,} {unit}", headings, lines)
 
 
-def _experiment(name: str | None, rows: list[dict[str, Any]]) -> Grid:
+def _experiment(name: str | None, rows: list[dict[str, Any]], rates: dict[str, tuple[str, str]], unit: str) -> Grid:
     lines = []
     for row in rows:
-        gains = [row["click_rate_difference"], row["purchase_rate_difference"]]
-        cells = [cell(row["click_rate"]), cell(row["purchase_rate"])]
+        gains = [row[f"{rate}_difference"] for rate in rates]
+        cells = [cell(row[rate]) for rate in rates]
         cells += [cell(gain, "+")._replace(verdict=gain["verdict"]) if gain else Cell() for gain in gains]
         lines.append(Line(row["variant"], False, cells))
-    size = f"{sum(row['impressions'] for row in rows):,} impressions"
+    size = f"{sum(row[unit] for row in rows):,} {unit}"
     if rows[0]["sample_ratio_mismatch"]:
         size += ", sample ratio mismatch"
-    headings = ["click rate", "purchase rate", "clicks vs first", "purchases vs first"]
+    headings = [heading for heading, _ in rates.values()] + [f"{word} vs first" for _, word in rates.values()]
     return Grid("variants", f"Experiment {name}" if name else "Other variants", _EXPERIMENT, size, headings, lines)
 
 

@@ -13,6 +13,7 @@ from freshrec.core.plugins import Rule
 from freshrec.core.queries import Result
 from freshrec.core.times import DAY, HOUR, MINUTE, format_duration
 from freshrec.evaluation.cases import Basket
+from freshrec.evaluation.earnings import Earnings
 from freshrec.evaluation.metrics import top_n_metrics
 from freshrec.evaluation.report import LIVE, TRENDING, WITHOUT, Board, System, Table, exact
 from freshrec.recall.retriever import channel_names
@@ -39,6 +40,7 @@ class NextItem:
         self._first_name, self._first = next(iter(recommenders.items()))
         self._boards = {breakout: Board() for breakout in BREAKOUTS}
         self._staleness = Board()
+        self.earnings = Earnings(self._first.runtime.scorer.models)
         self._stale: defaultdict[Basket, dict[tuple[str, float], list[str]]] = defaultdict(dict)
         self._listed: defaultdict[System, set[str]] = defaultdict(set)
 
@@ -62,6 +64,7 @@ class NextItem:
             return
         lists = self._lists(basket, with_seen=False)
         self._add(ALL, basket, lists, targets)
+        self.earnings.add(basket, lists, targets)
         self._add(NEW_USERS, basket, lists, set() if prior.seen else targets)
         self._add(NEW_ITEMS, basket, lists, targets & prior.new_items)
         for system, items in lists.items():

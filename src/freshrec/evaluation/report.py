@@ -46,6 +46,7 @@ class Report(msgspec.Struct):
     click_rate: Table | None
     calibration: dict[str, list[Bin]]
     variants: list[dict[str, Any]]  # the A/B tests in the log, as /v1/variants gives them for the first config
+    earnings: Table | None = None
     notes: list[str] = []
 
 

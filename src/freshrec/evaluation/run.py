@@ -12,7 +12,7 @@ from freshrec.core.settings import Settings
 from freshrec.core.times import format_duration
 from freshrec.evaluation.cases import Cases
 from freshrec.evaluation.next_item import LAGS, NextItem
-from freshrec.evaluation.report import BASELINES, Report
+from freshrec.evaluation.report import BASELINES, TRENDING, Report
 from freshrec.evaluation.shown_lists import ShownLists
 from freshrec.recall.plugin_calls import plugin_failures
 from freshrec.recommender import Recommender
@@ -60,6 +60,7 @@ def evaluate(read: Callable[[], Iterable[Event]], configs: Mapping[str, Settings
             next_item=next_item.tables(),
             staleness=next_item.staleness(),
             shown_lists=shown.orders(),
+            earnings=next_item.earnings.table([TRENDING, next(iter(configs))]),
             click_rate=shown.click_rate(),
             calibration=shown.calibration(),
             variants=variants_of(next(iter(recommenders.values())).runtime),
@@ -112,5 +113,6 @@ def _replay(
         elif position in lists:
             batcher.flush()
             shown.score(lists[position])
+        next_item.earnings.observe(event)
         batcher.add(event)
     batcher.flush()

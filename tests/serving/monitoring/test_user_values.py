@@ -1,11 +1,17 @@
 """Conversions and value a user in A/B reports, on simulated users."""
 
+import math
+from collections import Counter
+
 import numpy as np
 import pytest
 
 from freshrec.core.clock import wall_time
 from freshrec.core.times import DAY
-from freshrec.serving.monitoring.status import variants_of
+from freshrec.engine.variants import USERS, VALUE_SUM, VALUE_UNITS, VALUE_USERS
+from freshrec.serving.monitoring.experiments import variant_report
+from freshrec.serving.monitoring.metrics import StatusMetrics
+from freshrec.serving.monitoring.status import StatusReader, variants_of
 from tests.sites import open_site  # noqa: F401
 from tests.support import ingested
 
@@ -70,3 +76,31 @@ def test_the_totals_follow_a_visitor_who_signs_in():
     merge = {"type": "merge", "user": "ann", "from": "cookie", "time": START + 2}
     row = rows(shown("cookie", "b"), order("cookie", 5, START + 1), merge, order("ann", 30))[1]
     assert (row["users"], row["conversions"], row["value"]) == (1, 1, 35)
+
+
+def test_metrics_give_the_sites_totals_and_each_variants_intervals():
+    recommender = ingested(trial(40, 200), **CONFIG)
+    metrics = StatusMetrics(lambda: StatusReader(recommender.runtime)).collect()
+    found = {(each.name, *each.labels.values()): each.value for metric in metrics for each in metric.samples}
+    first, second = variants_of(recommender.runtime)
+    assert found["freshrec_conversions_total", "purchase"] == 80
+    assert found["freshrec_value", "purchase"] == pytest.approx(first["uncapped_value"] + second["uncapped_value"])
+    assert found["freshrec_variant_conversion_rate", "home", "a", "value"] == 0.2
+    assert found["freshrec_variant_value_per_user", "home", "b", "low"] == second["value_per_user"]["low"] > 0
+
+
+def test_equal_variants_seldom_get_a_verdict_on_value_however_often_they_are_looked_at():
+    """Order values are log-normal with a long tail, and one variant has a tenth of the users."""
+    random, verdicts = np.random.default_rng(1), 0
+    for _ in range(60):
+        counts, is_decided = Counter(), False
+        for _ in range(12):
+            for variant, users in (("a", 900), ("b", 100)):
+                counts.update({("variant", variant, USERS, str(group)): users // 50 for group in range(50)})
+                for value in random.lognormal(3, 1.8, random.binomial(users, 0.05)).tolist():
+                    (fraction, exponent), group = math.frexp(value), str(random.integers(50))
+                    counts["variant", variant, f"{VALUE_USERS}{exponent}", group] += 1
+                    counts["variant", variant, f"{VALUE_SUM}{exponent}", group] += round(fraction * VALUE_UNITS)
+            is_decided |= variant_report(counts)[1]["value_per_user_difference"]["verdict"] != "unclear"
+        verdicts += is_decided
+    assert verdicts <= 3

@@ -91,7 +91,7 @@ function plugins(all) {
 function experiments(rows) {
   if (!rows.length) return hint("No impression has named a variant yet.");
   return [...Map.groupBy(rows, (row) => row.experiment)].map(([name, own]) =>
-    el("div", "experiment", el("h3", "", name ?? "No experiment named"), mismatch(own), variants(own)),
+    el("div", "experiment", el("h3", "", name ?? "No experiment named"), mismatch(own), variants(own), earnings(own)),
   );
 }
 
@@ -102,10 +102,15 @@ function mismatch(rows) {
   return el("p", "warning", el("b", "", "Sample ratio mismatch. "), advice);
 }
 
+const interval = ({ low, high }, format = percent) => low != null && el("small", "", `${format(low)} to ${format(high)}`);
+
+function verdict(row, rate) {
+  const name = row[`${rate}_difference`]?.verdict ?? (row.baseline == null ? "not compared" : "baseline");
+  return el("span", `pill ${{ win: "good", loss: "bad" }[name] ?? ""}`, name);
+}
+
 function variants(rows) {
   const top = Math.max(1e-9, ...rows.map((row) => row.click_rate.high ?? 0)) * 1.05;
-  const interval = ({ low, high }) => low != null && el("small", "", `${percent(low)} to ${percent(high)}`);
-  const verdict = (name) => el("span", `pill ${{ win: "good", loss: "bad" }[name] ?? ""}`, name);
   const cells = rows.map((row) => [
     row.variant,
     count(row.users),
@@ -113,9 +118,25 @@ function variants(rows) {
     [percent(row.click_rate.value), interval(row.click_rate)],
     row.click_rate.low != null && bar(row.click_rate.low / top, row.click_rate.high / top),
     [count(row.purchases), row.purchases > 0 && interval(row.purchase_rate)],
-    verdict(row.click_rate_difference?.verdict ?? (row.baseline == null ? "not compared" : "baseline")),
+    verdict(row, "click_rate"),
   ]);
   return table(["Variant", "Users", "Shown", "Click rate", "", "Purchases", "Clicks"], cells);
+}
+
+function earnings(rows) {
+  if (!rows.some((row) => row.conversions || row.value)) return null;
+  const cells = rows.map((row) => [
+    row.variant,
+    [percent(row.conversion_rate.value), interval(row.conversion_rate)],
+    verdict(row, "conversion_rate"),
+    [decimal(row.value_per_user.value), interval(row.value_per_user, decimal)],
+    verdict(row, "value_per_user"),
+  ]);
+  const cap = rows[0].value_cap;
+  return [
+    table(["Variant", "Users who bought", "Conversions", "Value a user", "Value"], cells),
+    cap != null && hint(`No user counts for more than ${cap.toLocaleString("en")}.`),
+  ];
 }
 
 function quality(models) {

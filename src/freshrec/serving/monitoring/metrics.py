@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 from freshrec.core.queries import Kind, Query
 from freshrec.recall.plugin_calls import plugin_failures
 from freshrec.serving.lists.context import Page
+from freshrec.serving.monitoring.revenue import revenue_metrics
 from freshrec.serving.monitoring.status import Status, StatusReader
 
 STAGES = ("recall", "score", "rules")  # in the order of `Page.seconds`
@@ -80,6 +81,7 @@ class StatusMetrics(Collector):
             yield from _traffic(status)
             yield from _models(status)
             yield _mismatches(status)
+            yield from revenue_metrics(status.conversions, status.variants)
 
 
 def _traffic(status: Status) -> Iterator[Metric]:

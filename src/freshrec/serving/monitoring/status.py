@@ -13,6 +13,7 @@ from freshrec.core.assignment import Experiments
 from freshrec.core.errors import FreshrecError
 from freshrec.serving.monitoring.experiments import variant_report
 from freshrec.serving.monitoring.plugins import plugin_statuses
+from freshrec.serving.monitoring.revenue import Totals, conversion_totals
 from freshrec.streams.runtime.protocol import Runtime
 
 STORE_INTERVAL = 10.0  # seconds between counts of the store's users, since counting a large store is slow
@@ -36,6 +37,7 @@ class Status(NamedTuple):
     attachments: dict[str, dict[str, Any]]  # the status that each published model reports
     usage: dict[str, Usage]
     variants: list[dict[str, Any]]
+    conversions: Totals
 
     def family(self, name: str) -> dict[str, int]:
         """Returns the counters whose key is (name, label), by label."""
@@ -88,11 +90,17 @@ class StatusReader:
                 "items": Usage(len(models.catalogue) - 1, settings.limits.items),  # slot 0 is reserved
                 "visitors": Usage(len(models.recent_users.slots) - 1, settings.usercf.visitors),
             }
+            conversions = conversion_totals(models)
             published = {name: attachment.status() for name, attachment in attachments.items()}
         reports = {name: report for name, model in quality.items() if (report := model.report())}
         usage |= self._stored.get() or {}
         return Status(
-            counters, reports, published, usage, _variant_rows(counters, models.definitions.settings.experiments)
+            counters,
+            reports,
+            published,
+            usage,
+            _variant_rows(counters, models.definitions.settings.experiments),
+            conversions,
         )
 
     def overview(self) -> dict[str, Any]:

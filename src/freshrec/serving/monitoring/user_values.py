@@ -13,10 +13,15 @@ Counts = Mapping[str, np.ndarray]  # one variant's counts by group of users, by 
 
 
 def value_cap(variants: Sequence[Counts]) -> float | None:
-    """The least power of two that few users of all the variants exceed. None until two users have a value."""
+    """One cap for all the variants of an experiment."""
     users: Counter[int] = Counter()
     for counts in variants:
         users.update({exponent: int(in_bin.sum()) for exponent, in_bin in _bins(counts)})
+    return cap_of(users)
+
+
+def cap_of(users: Counter[int]) -> float | None:
+    """The least power of two that few totals reach, given their number by exponent. None until there are two."""
     above = 1 + int(CAPPED_SHARE * users.total())
     for exponent in sorted(users, reverse=True):
         if (above := above - users[exponent]) < 0:
