@@ -12,6 +12,7 @@ from freshrec.core.methods import QueryMethods
 from freshrec.core.queries import check_query
 from freshrec.importing.sources.topic import topic_mappers
 from freshrec.serving.answers import Answers
+from freshrec.serving.http.access import Caller
 from freshrec.serving.http.service import Service
 from freshrec.streams.runtime.embedded import EmbeddedRuntime
 from freshrec.streams.runtime.scaled import ScaledRuntime
@@ -29,9 +30,10 @@ class Site(QueryMethods):
 
     def ingest(self, *batches, is_admin=True):
         """Each batch has arrived before the next is sent."""
+        caller = Caller(frozenset({"admin" if is_admin else "feedback"}))
         for events in batches:
             assert check_events(events, self.runtime.settings.weights).rejected == []
-            receipt = self._service._ingest(msgspec.json.encode(events), is_admin)
+            receipt = self._service._ingest(msgspec.json.encode(events), caller)
             self._settle()
         return receipt
 
