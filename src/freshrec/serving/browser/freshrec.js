@@ -12,7 +12,9 @@ export class Freshrec {
   #token = null;
   #renewal = null; // the call of `getToken` that is under way
   #renewAt = 0; // in epoch milliseconds
-  #tracked = new Map(); // by element, until its impression: {entry, inView, timer}
+  #tracked = new WeakMap(); // by element, until its impression: {entry, timer}
+  #elements = new WeakMap(); // by entry
+  #inView = new Set(); // the tracked elements that are in the window
   #listeners = new WeakMap(); // by element: the AbortController of its click listeners
   #seen = []; // entries whose impressions are not sent yet
   #writes = new Set();
@@ -57,7 +59,8 @@ export class Freshrec {
   track(element, entry, { click = true } = {}) {
     this.#unobserve(element);
     this.#listeners.get(element)?.abort();
-    this.#tracked.set(element, { entry, inView: false });
+    this.#tracked.set(element, { entry });
+    this.#elements.set(entry, element);
     this.#observer.observe(element);
     if (!click) return;
     const listeners = new AbortController();
@@ -71,7 +74,8 @@ export class Freshrec {
   /** Sends feedback on an entry of a list, or on an item's id. Resolves to whether the server took it. */
   send(type, entry, more = {}) {
     // An item that is clicked was seen, however briefly.
-    for (const [element, tracked] of this.#tracked) if (tracked.entry === entry) this.#markSeen(element);
+    const element = this.#elements.get(entry);
+    if (this.#tracked.get(element)?.entry === entry) this.#markSeen(element);
     const { item, request, query, context } = typeof entry === "object" ? entry : { item: entry };
     return this.#post([{ type, item, request, query, context, ...more }]);
   }
@@ -79,30 +83,32 @@ export class Freshrec {
   /** Sends what is waiting, and stops tracking. Make a new instance when the user signs in or out. */
   close() {
     this.#post([]);
-    for (const element of this.#tracked.keys()) this.#unobserve(element);
+    for (const element of this.#inView) this.#unobserve(element);
+    this.#observer.disconnect();
     this.#closed.abort();
   }
 
   #onIntersection(changes) {
     for (const { target, isIntersecting, intersectionRatio, intersectionRect } of changes) {
-      const tracked = this.#tracked.get(target);
-      if (!tracked) continue;
+      if (!this.#tracked.has(target)) continue;
       const area = intersectionRect.width * intersectionRect.height;
       const share = Math.max(intersectionRatio, area / (innerWidth * innerHeight));
-      tracked.inView = isIntersecting && area > 0 && share >= VISIBLE_SHARE;
-      this.#time(target, tracked);
+      if (isIntersecting && area > 0 && share >= VISIBLE_SHARE) this.#inView.add(target);
+      else this.#inView.delete(target);
+      this.#time(target);
     }
   }
 
   #onVisibility() {
-    for (const [element, tracked] of this.#tracked) this.#time(element, tracked);
+    for (const element of this.#inView) this.#time(element);
     if (document.hidden) this.#post([]);
     else this.#renewIfDue();
   }
 
   /** Runs an element's timer for as long as it is in the window of a visible tab. */
-  #time(element, tracked) {
-    if (!tracked.inView || document.hidden) {
+  #time(element) {
+    const tracked = this.#tracked.get(element);
+    if (!this.#inView.has(element) || document.hidden) {
       clearTimeout(tracked.timer);
       tracked.timer = undefined;
       return;
@@ -112,7 +118,7 @@ export class Freshrec {
       // The observer also reports elements that a style hides, such as the other slides of a carousel.
       const isPainted = element.checkVisibility?.({ checkOpacity: true, checkVisibilityCSS: true }) ?? true;
       if (isPainted) this.#markSeen(element);
-      else this.#time(element, tracked);
+      else this.#time(element);
     }, this.#visibleMs);
   }
 
@@ -124,6 +130,7 @@ export class Freshrec {
   #unobserve(element) {
     clearTimeout(this.#tracked.get(element)?.timer);
     this.#tracked.delete(element);
+    this.#inView.delete(element);
     this.#observer.unobserve(element);
   }
 
@@ -186,7 +193,8 @@ export class Freshrec {
 /** One impression for each run of neighbouring positions in a list. */
 function impressionsOf(entries) {
   const events = [];
-  for (const { item, position, request, scenario, variant, query, context } of entries.sort((a, b) => a.position - b.position)) {
+  entries.sort((a, b) => a.position - b.position);
+  for (const { item, position, request, scenario, variant, query, context } of entries) {
     const run = events.find((each) => each.request === request && each.position + each.items.length === position);
     if (run) run.items.push(item);
     else events.push({ type: "impression", items: [item], position, request, scenario, variant, query, context });

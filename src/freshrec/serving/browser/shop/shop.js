@@ -4,6 +4,7 @@ import { Freshrec } from "../static/freshrec.js";
 const OPTIONS = { n: 6, fields: ["title", "category", "price"] };
 const byId = (id) => document.getElementById(id);
 const say = (text) => (byId("status").textContent = text);
+const hues = new Map(); // by category
 let latest = 0; // counts refreshes, so that a slow answer does not replace a newer one
 
 // The shop's own server knows the customer by a cookie, and signs a token for them.
@@ -20,7 +21,8 @@ function book(entry, isNew) {
   const card = byId("book").content.firstElementChild.cloneNode(true);
   const part = (name) => card.querySelector(`.${name}`);
   card.dataset.item = entry.item;
-  card.style.setProperty("--hue", [...String(category)].reduce((hue, letter) => (hue * 31 + letter.codePointAt(0)) % 360, 0));
+  if (!hues.has(category)) hues.set(category, 160 + 137.5 * hues.size); // the golden angle keeps them apart
+  card.style.setProperty("--hue", hues.get(category));
   part("title").textContent = title; // text, never markup
   part("category").textContent = category;
   part("price").textContent = price === undefined ? "" : `$${Number(price).toFixed(2)}`;
