@@ -28,6 +28,10 @@ def order(user, items, time=T0, type="purchase", **rest):
 ORDERS = [order(f"b{n}", ["phone", "case"], T0 + 400 + n) for n in range(20)]
 
 
+def discount(baskets):
+    return (1 + baskets / 5) ** -0.25
+
+
 def bought_with(recommender, items, **options):
     entries = recommender.together(items, **options).items
     return {entry.item: entry.score for entry in entries if "together" in entry.channels}
@@ -43,7 +47,7 @@ def test_the_case_comes_before_the_other_phone(open_site):
     site.ingest(SHOP, ORDERS)
     assert ids(site.similar("phone"))[0] == "other phone"
     assert ids(site.together("phone"))[0] == "case"
-    assert bought_with(site, "phone") == {"case": pytest.approx(20 / 21, 1e-3)}
+    assert bought_with(site, "phone") == {"case": pytest.approx(20 / 21 * discount(20), 1e-3)}
 
 
 def test_each_type_has_its_own_baskets(shop):
@@ -72,7 +76,7 @@ def test_lines_close_in_time_are_one_order_and_returns_are_none():
     lines = [("a", 0), ("b", 2 * MINUTE), ("a", 3 * MINUTE), ("c", DAY)]
     events = [click("u", name, T0 + time, "purchase") for name, time in lines] + [order("r", ["a", "d"], value=-5)]
     for arrived in (events, events[::-1]):
-        assert bought_with(ingested(arrived), "a") == {"b": pytest.approx(0.5, 0.01)}
+        assert bought_with(ingested(arrived), "a") == {"b": pytest.approx(0.5 * discount(1), 0.01)}
 
 
 def test_clicks_alone_count_no_baskets_unless_asked_for():
@@ -92,7 +96,7 @@ def test_made_up_users_of_a_feedback_key_count_little(open_site):
 
 @settings(max_examples=15)
 @given(st.lists(st.tuples(st.sets(st.sampled_from("abcdef"), min_size=1), st.booleans()), min_size=1, max_size=8))
-def test_scores_are_the_confidences_of_a_plain_count(orders):
+def test_scores_follow_the_formula_over_a_plain_count(orders):
     events = []
     for user, (items, is_one_event) in enumerate(orders):
         events += [order(user, sorted(items))] if is_one_event else [order(user, [name]) for name in sorted(items)]
@@ -100,7 +104,7 @@ def test_scores_are_the_confidences_of_a_plain_count(orders):
     baskets = Counter(name for items, _ in orders for name in items)
     squares = {name: sum((pairs[own, name] / (baskets[own] + 1)) ** 2 for own in "ab") for name in "cdef"}
     known = len(baskets.keys() & {"a", "b"})
-    expected = {name: (square / known) ** 0.5 for name, square in squares.items() if square}
+    expected = {name: (square / known) ** 0.5 * discount(baskets[name]) for name, square in squares.items() if square}
     assert bought_with(ingested(events, "events"), ["a", "b"]) == pytest.approx(expected, 1e-4)
 
 
