@@ -8,6 +8,7 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
+from freshrec.core.audience import DEFAULT_USERS, Audience, check_audience_query
 from freshrec.core.definitions import Definition, DefinitionMethods, Table, encode_definition
 from freshrec.core.errors import FreshrecError, InputError, Unavailable
 from freshrec.core.events import ITEM_TYPES, Event, check_event, check_id, checked
@@ -89,6 +90,11 @@ class Client(DefinitionMethods, QueryMethods):
         method, body = ("DELETE", None) if definition is None else ("PUT", encode_definition(definition))
         if (answer := self._send(method, f"/v1/{table}/{quote(name)}", 404, content=body)).status_code == 404:
             raise InputError(reason_of(answer))
+
+    def audience(self, item: Id, n: int = DEFAULT_USERS) -> Audience:
+        """The users whom an item suits best, of those who have given it no feedback. It needs an admin key."""
+        query = check_audience_query({"item": item, "n": n})
+        return self._read(self._send("POST", "/v1/audience", content=_encode(query)), Audience)
 
     def _look_up(self, what: str, name: Id) -> dict[str, Any] | None:
         given = checked({what: name}, what, check_id)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from freshrec.core.audience import DEFAULT_USERS, Audience, check_audience_query
 from freshrec.core.clock import ClockName
 from freshrec.core.config import load_settings, make_settings
 from freshrec.core.definitions import Definition, DefinitionMethods, Table
@@ -71,6 +72,10 @@ class Recommender(DefinitionMethods, QueryMethods):
 
     def define(self, table: Table, name: str, definition: Definition | None) -> None:
         self._answers.editor.define(table, name, definition)
+
+    def audience(self, item: Id, n: int = DEFAULT_USERS) -> Audience:
+        """The users whom an item suits best, of those who have given it no feedback."""
+        return self._answers.audience(check_audience_query({"item": item, "n": n}))
 
     def close(self) -> None:
         self.runtime.close()

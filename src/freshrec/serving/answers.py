@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from freshrec.core.assignment import request_suffix
+from freshrec.core.audience import Audience, AudienceQuery
 from freshrec.core.errors import InputError, Unavailable
 from freshrec.core.events import check_id, checked
 from freshrec.core.queries import Query, Result
 from freshrec.engine.users import StoredUser
+from freshrec.serving.audience.finder import AudienceFinder
 from freshrec.serving.definitions import DefinitionEditor, check_scenarios
 from freshrec.serving.lists.context import Page
 from freshrec.serving.lists.kinds import make_list
@@ -28,6 +30,7 @@ class Answers:
         check_scenarios(runtime.settings)
         self.runtime = runtime
         self.observer: Callable[[Query, Page], None] | None = None  # told of each list, for metrics
+        self.audiences = AudienceFinder(runtime)
         self.editor = DefinitionEditor(runtime)
         self._parsed = runtime.settings, Scenarios(runtime.settings)
         self._history_limit = runtime.settings.limits.history
@@ -84,6 +87,11 @@ class Answers:
                 with self.runtime.lock:
                     self.runtime.scorer.models.word_index.build(INDEXED_AT_ONCE)
                 time.sleep(0.0002)  # the lock is not fair, so a waiting request needs a gap
+
+    def audience(self, query: AudienceQuery) -> Audience:
+        """Raises `Unavailable` while the store is down."""
+        self.build_word_index()
+        return self.audiences.find(query)
 
     def item(self, item: object) -> dict[str, Any] | None:
         with self.runtime.lock:

@@ -19,6 +19,7 @@ from freshrec.core.definitions import Table
 from freshrec.core.errors import FreshrecError, InputError, Unavailable, unknown
 from freshrec.core.queries import Kind
 from freshrec.serving.http.access import Refusal, Right
+from freshrec.serving.http.audience_routes import audience_route
 from freshrec.serving.http.definition_routes import definition_routes
 from freshrec.serving.http.limits import held_body
 from freshrec.serving.http.page_policy import PAGE_KINDS
@@ -47,6 +48,7 @@ def make_app(service: Service, more_routes: Sequence[HTTPRouteHandler] = ()) -> 
         [
             *(_query_route(service, kind) for kind in get_args(Kind)),
             *_data_routes(service),
+            audience_route(service, _json),
             *_operation_routes(service),
             *(route for table in get_args(Table) for route in definition_routes(service, table, as_admin, _json)),
             *page_routes(),

@@ -9,6 +9,7 @@ from typing import Any, get_args
 import msgspec
 
 from freshrec.core import events, queries
+from freshrec.core.audience import MAX_USERS, Audience
 from freshrec.core.intake import Receipt
 from freshrec.core.methods import QueryMethods
 from freshrec.serving.http.limits import MAX_BODY_BYTES, MAX_EVENTS
@@ -89,8 +90,8 @@ _BODY_REFUSALS = {
 
 def openapi() -> Schema:
     template = "#/components/schemas/{name}"
-    (result, receipt, health), schemas = msgspec.json.schema_components(
-        [queries.Result, Receipt, Health], ref_template=template
+    (result, receipt, health, audience), schemas = msgspec.json.schema_components(
+        [queries.Result, Receipt, Health, Audience], ref_template=template
     )
     record, event = {"type": "object"}, {"$ref": template.format(name="Event")}
     missing = {"404": _answer("It is unknown.", _ERROR)}
@@ -111,6 +112,7 @@ def openapi() -> Schema:
         paths[f"/v1/{name}"] = {"get": look_up}
     for table in ("scenarios", "experiments"):
         paths |= _definition_paths(table, missing)
+    paths["/v1/audience"] = _audience(audience)
     page = {"type": "object", "required": ["items"], "properties": {"items": _IDS | {"maxItems": ITEMS_A_PAGE}}}
     after = _parameter("after", {"type": "string"}, "The last id of the page before.")
     size = _parameter("n", {"type": "integer", "minimum": 1, "maximum": ITEMS_A_PAGE}, "How many ids.")
@@ -168,6 +170,16 @@ def _definition_paths(table: str, missing: Schema) -> Schema:
         f"/v1/{table}/{{name}}": operations,
         f"/v1/{table}/{{name}}/versions": {"get": versions},
     }
+
+
+def _audience(answer: Schema) -> Schema:
+    summary = "The users whom an item suits best, of those who have given it no feedback."
+    n = {"type": "integer", "minimum": 0, "maximum": MAX_USERS}
+    parameters = _parameter("item", _ID, "The item's id.", required=True), _parameter("n", n, "How many users.")
+    by_body, properties = _guarded("admin", summary, answer), {"item": _ID, "n": n}
+    body = {"type": "object", "properties": properties, "required": ["item"], "additionalProperties": False}
+    _add_body(by_body, body)
+    return {"get": _guarded("admin", summary, answer, *parameters), "post": by_body}
 
 
 def _guarded(scope: str, summary: str, answer: Schema, *parameters: Schema) -> Schema:

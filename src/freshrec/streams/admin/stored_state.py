@@ -49,6 +49,9 @@ class StoredState:
             yield from page
         yield from self._writer.engine.users.changed
 
+    def cached_histories(self) -> dict[str, bytes]:
+        return self._writer.engine.users.histories
+
     def ingest(self, intake: Intake, source: str) -> Receipt:
         raise StateError(_READ_ONLY)
 

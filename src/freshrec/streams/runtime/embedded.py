@@ -97,6 +97,10 @@ class EmbeddedRuntime:
         with self.lock:
             return self._writer.stored_user(user, self._reader)
 
+    def cached_histories(self) -> dict[str, bytes]:
+        with self.lock:
+            return dict(self._writer.engine.users.histories)
+
     def ingest(self, intake: Intake, source: str, mark: tuple[str, int] | None = None) -> Receipt:
         """`mark` is a named number that is stored with the events, for an import to resume from."""
         return self._group.submit(_Request(intake, source, mark, time.perf_counter()), self._ingest)

@@ -35,6 +35,9 @@ class Runtime(Protocol):
     def stored_user(self, user: str) -> StoredUser:
         """Returns a user's state. Raises `Unavailable`, and quickly, while the store is down."""
 
+    def cached_histories(self) -> dict[str, bytes]:
+        """Returns the histories that may be newer than the store's, by user."""
+
     def ingest(self, intake: Intake, source: str) -> Receipt:
         """Blocks until the events are durable, or raises `Unavailable`. Rejections are counted and kept."""
 

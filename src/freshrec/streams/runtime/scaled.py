@@ -74,6 +74,9 @@ class ScaledRuntime:
             self._follower.problem = str(error)
             raise Unavailable(str(error)) from None
 
+    def cached_histories(self) -> dict[str, bytes]:
+        return {}
+
     def ingest(self, intake: Intake, source: str) -> Receipt:
         """Duplicates are found later, by a worker, so the receipt counts none."""
         now = wall_time()

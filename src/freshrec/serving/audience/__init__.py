@@ -1,0 +1,1 @@
+"""The users for an item."""
