@@ -67,6 +67,13 @@ def test_filters_and_a_given_order_still_hold(recommender):
     assert recommender.rank("fan", ["drama-1", "comedy-1"], ordered=True).items[0].item == "drama-1"
 
 
+def test_an_objective_does_not_undo_them():
+    recommender = Recommender(settings=QUIET)
+    purchases = [click(user, f"drama-{user % 20}") | {"type": "purchase"} for user in range(200)]
+    recommender.ingest([*films(), *purchases, declares("fan", genres=["Comedy"])])
+    assert comedies(recommender.recommend("fan", objective="purchase")) >= 8
+
+
 def test_items_that_match_every_field_come_first(recommender):
     recommender.ingest(declares("both", genres="Comedy", language=["en"]))
     result = recommender.recommend("both", fields=["genres", "language"])

@@ -46,8 +46,8 @@ class Interests:
             slots = most_popular(scorer.models.popularity.arrays, narrowed, max(DEPTH, self._context.n))
             request.candidate_set.offer(slots, request.eligibility.arrays, scorer.recall.bit_of("tags"))
 
-    def steering(self, score: ScoringStep, n: int) -> ScoringStep:
-        """Returns `score`, with the best matching items raised until they have their share of the first n."""
+    def steering(self, score: ScoringStep) -> ScoringStep:
+        """Returns `score`, with the best matching items raised until they have their share of the list."""
 
         def step(context: ListContext, recalled: Recalled) -> Scores:
             scores = score(context, recalled)
@@ -55,7 +55,7 @@ class Interests:
             if not matched.any():
                 return scores
             logs = np.log(scores.values.clip(min=1e-30), dtype=np.float64)
-            lifts = _lifts(logs, matched, self._strength, n)
+            lifts = _lifts(logs, matched, self._strength, context.n)
 
             def explain(index: int) -> Explanation:
                 explanation = scores.explain(index)

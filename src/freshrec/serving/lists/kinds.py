@@ -15,7 +15,7 @@ from freshrec.recall.search import find_matches
 from freshrec.serving.lists import recall_steps, scoring_steps
 from freshrec.serving.lists.context import ListContext, Page
 from freshrec.serving.lists.exclusions import exclude_items
-from freshrec.serving.lists.interests import FIRST_PAGE, Interests
+from freshrec.serving.lists.interests import Interests
 from freshrec.serving.lists.list_scoring import by_list_ranker
 from freshrec.serving.lists.paging import served_before
 from freshrec.serving.lists.query_rules import with_query_rules
@@ -30,9 +30,7 @@ def recommend(context: ListContext) -> Page:
     reserved = reserve_slots(context, for_fresh=True)
     (interests := Interests(context)).offer()
     recalled = recall_steps.from_channels(context, recall_steps.offering_channels(context), reserved)
-    return select(
-        context, reserved, recalled, interests.steering(scoring_steps.by_ranker, context.n), padding_last=True
-    )
+    return select(context, reserved, recalled, scoring_steps.by_ranker, padding_last=True, interests=interests)
 
 
 def recall(context: ListContext) -> Page:
@@ -43,8 +41,8 @@ def recall(context: ListContext) -> Page:
     reserved = reserve_slots(context, for_fresh=True)
     (interests := Interests(context)).offer()
     recalled = recall_steps.from_channels(context, recall_steps.offering_channels(context), reserved, pad=False)
-    score = interests.steering(scoring_steps.by_mixture if named else scoring_steps.by_blend, context.n)
-    return select(context, reserved, recalled, score)
+    score = scoring_steps.by_mixture if named else scoring_steps.by_blend
+    return select(context, reserved, recalled, score, interests=interests)
 
 
 def rank(context: ListContext) -> Page:
@@ -53,9 +51,8 @@ def rank(context: ListContext) -> Page:
     recalled = recall_steps.from_caller(context)
     has_details = context.query.ordered or context.query.item_fields
     score: scoring_steps.ScoringStep = by_list_ranker if has_details else scoring_steps.by_ranker
-    if not context.query.ordered:
-        score = Interests(context).steering(score, min(context.n, FIRST_PAGE))
-    return select(context, reserve_slots(context), recalled, score, max_depth=0)
+    interests = None if context.query.ordered else Interests(context)
+    return select(context, reserve_slots(context), recalled, score, max_depth=0, interests=interests)
 
 
 def similar(context: ListContext) -> Page:

@@ -9,6 +9,7 @@ from freshrec.core.request_ids import new_request
 from freshrec.ranking.scoring import DEPTH
 from freshrec.recall.candidates import Candidates
 from freshrec.serving.lists.context import ListContext, Page, Recalled, Scores
+from freshrec.serving.lists.interests import Interests
 from freshrec.serving.lists.objective_steps import with_objective
 from freshrec.serving.lists.recall_steps import RecallStep, named_channels
 from freshrec.serving.lists.scoring_steps import ScoringStep
@@ -39,6 +40,7 @@ def select(
     score: ScoringStep,
     max_depth: int = MAX_DEPTH,
     padding_last: bool = False,
+    interests: Interests | None = None,
 ) -> Page:
     """Recalls deeper while caps or plug-in rules leave the list short.
 
@@ -46,6 +48,7 @@ def select(
     """
     depth = max(DEPTH, context.n)
     recall, score = with_objective(context, recall, score)
+    score = interests.steering(score) if interests else score
     while True:
         recalled = recall(depth)
         recall_end = time.perf_counter()
