@@ -5,7 +5,6 @@ import hashlib
 import hmac
 import json
 import time
-from typing import get_args
 
 import jwt
 import pytest
@@ -15,7 +14,7 @@ from hypothesis import strategies as st
 from freshrec import InputError
 from freshrec.cli.running import secrets_of
 from freshrec.core.config import make_settings
-from freshrec.core.queries import OPTIONS, Kind
+from freshrec.core.queries import OPTIONS
 from freshrec.serving.http.access import Access, Refusal
 from freshrec.serving.http.spec import openapi
 from tests.serving_support import KEYS, bearer, served
@@ -71,14 +70,17 @@ def test_a_page_key_gets_lists_that_are_not_personal(site):
     assert items(ask(site, PAGE, "trending")) == {"tea", "cup", "pot"}
     assert items(ask(site, PAGE, "similar", item="tea", n=1)) == {"cup"}
     assert items(ask(site, PAGE, recent=["tea"], filter={"title": "Cup"})) == {"cup"}
+    assert items(ask(site, PAGE, filter={"$or": [{"title": "Cup"}, {"title": "Draft"}]}, diversity=0.2)) == {"cup"}
+    assert ask(site, PAGE, "together", item="tea", feedback="cart").status_code == 200
+    assert ask(site, PAGE, "similar", item="tea", filter={"supplier": {"same": True}}).status_code == 403
     assert items(ask(site, PAGE, scenario="again")) == set()
     assert ask(site, PAGE).json()["known_user"] is False
 
 
-@pytest.mark.parametrize("kind", ["recommend", "trending", "similar"])
+@pytest.mark.parametrize("kind", ["recommend", "trending", "similar", "together"])
 @pytest.mark.parametrize("user", ["ann", "nobody"])
 def test_a_page_key_names_no_user_even_outside_a_browser(site, kind, user):
-    subject = {"item": "tea"} if kind == "similar" else {}
+    subject = {"item": "tea"} if kind in ("similar", "together") else {}
     in_url = site.http.get(f"/v1/{kind}", params={"user": user, **subject}, headers=bearer("page"))
     for response in (in_url, ask(site, PAGE, kind, user=user, **subject)):
         assert (response.status_code, response.json()) == (403, {"error": "user: needs a user token"})
@@ -99,6 +101,11 @@ def test_options_about_a_history_need_a_token(site, options):
         {"filter": {"cost": {"gt": 1}}},
         {"filter": {"supplier": {"not": "acme"}}},
         {"filter": {"hidden": True}},
+        {"filter": {"$or": [{"title": "Tea"}, {"$and": [{"title": "Cup"}, {"cost": {"lt": 2}}]}]}},
+        {"objective": "value"},
+        {"boosts": [{"filter": {"cost": {"gt": 1}}, "factor": 9}]},
+        {"pins": [{"item": "draft", "position": 0}]},
+        {"at_most": {"supplier": 1}},
     ],
     ids=str,
 )
@@ -108,6 +115,13 @@ def test_no_page_reaches_private_fields_or_items(site, options):
         assert response.status_code == 403
         assert response.json()["error"].startswith(next(iter(options)))
     assert ask(site, bearer("read"), **options).status_code == 200
+
+
+def test_a_frequency_cap_needs_a_token(site):
+    cap = {"times": 1, "within": "1d"}
+    site.http.post("/v1/events", json=impression("hal", ["pot"]), headers=as_user("hal"))
+    assert items(ask(site, as_user("hal"), frequency_cap=cap)) == {"tea", "cup"}
+    assert ask(site, PAGE, frequency_cap=cap).status_code == 403
 
 
 def test_an_option_that_is_new_is_closed_to_pages(site, monkeypatch):
@@ -131,7 +145,7 @@ def test_a_page_reaches_no_other_route(site):
             for method, operation in operations.items()
             if "security" in operation and site.http.request(method, path, headers=headers).status_code != 403
         }
-        assert reached == {"recommend", "similar", "together", "trending", "search"} & set(get_args(Kind)) | writes
+        assert reached == {"recommend", "similar", "together", "trending", "search"} | writes
 
 
 @pytest.mark.parametrize(("fields", "status"), [(None, 403), (["supplier"], 403), (["title"], 200), ([], 200)])

@@ -1,8 +1,9 @@
 """What a web page may ask and see. These are allow-lists, so a new kind of query or option starts closed to pages."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from freshrec.core.filters import field_conditions
 from freshrec.core.queries import Kind, Query, Result, check_query
 from freshrec.core.settings import Settings
 from freshrec.serving.http.access import Refusal
@@ -33,7 +34,8 @@ class PagePolicy:
             raise Refusal(403, f"{min(barred)}: needs {needed}")
         if query.user not in (None, user):
             raise Refusal(403, "user: a token reads only as its own user")
-        for option, names in (("fields", query.fields or ()), ("filter", _filtered(options.get("filter") or {}))):
+        filtered = [condition.field for condition in field_conditions(query.filter)]
+        for option, names in (("fields", query.fields or ()), ("filter", filtered)):
             if private := set(names) - self._fields:
                 raise Refusal(403, f"{option}: {min(private)!r} is not in server.page_fields")
         if kind == "search" and not self._may_search:
@@ -47,13 +49,3 @@ class PagePolicy:
             entry.score = 0.0
             if entry.fields:
                 entry.fields = {name: value for name, value in entry.fields.items() if name in self._fields}
-
-
-def _filtered(valid_filter: Mapping[str, Any]) -> Iterator[str]:
-    """The names of the fields that a filter tests."""
-    for name, test in valid_filter.items():
-        if name == "$or":
-            for branch in test:
-                yield from _filtered(branch)
-        else:
-            yield name
