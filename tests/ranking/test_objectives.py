@@ -125,10 +125,12 @@ def test_any_feedback_type_is_an_objective_and_seconds_are_a_value():
     assert names(recommender.recommend("new", objective="value")) == ["b", "a"]
 
 
-def test_refunds_take_value_back_and_are_no_purchases():
-    recommender = ingested(orders("returned", 30, 50), orders("kept", 30, 20))
+@pytest.mark.parametrize("kind", ["purchase", "refund"])
+def test_refunds_take_value_back_and_are_no_purchases(kind):
+    recommender = ingested(orders("returned", 30, 50), orders("kept", 30, 20), feedback={"refund": 0})
     before = expected(recommender, "purchase", "returned")
-    recommender.ingest(event("purchase", f"returned{user}", "returned", START + HOUR, value=-50) for user in range(27))
+    recommender.ingest(event(kind, f"returned{user}", "returned", START + HOUR, value=-50) for user in range(27))
+    recommender.ingest(event(kind, user, "returned", START + HOUR, quantity=-1) for user in range(9))
     assert expected(recommender, "value", "returned", "kept") == pytest.approx([5.5, 20], rel=0.15)
     assert expected(recommender, "purchase", "returned") == pytest.approx(before, rel=0.01)
 
@@ -166,11 +168,23 @@ def test_a_feedback_key_cannot_take_over_with_huge_values(open_site, has_sales):
     site.ingest(events, purchases if has_sales else [])
     huge = {"type": "purchase", "user": "1", "value": 1e300}  # an old user, who is trusted most
     basket = huge | {"items": [{"item": f"x{n}", "value": 1e300} for n in range(100)]}
+    singles = [huge | {"type": kind, "item": f"y{n}"} for n in range(40) for kind in ("purchase", "like")]
+    site.ingest_public(singles, [huge | {"type": "like", "item": "bait"}])
     site.ingest_public([basket] + [huge | {"item": "bait"}] * 50 + [huge | {"item": "seller", "value": -1e300}] * 50)
     if not has_sales:
         site.ingest(purchases)
     assert names(site.recommend("new", objective="value"))[0] == "seller"
     assert expected(site, "value", "seller")[0] < 20
+
+
+def test_a_shop_that_reports_orders_from_its_pages_is_ordered_by_value_too():
+    events = (
+        orders("cheap", 40, 10)
+        + orders("dear", 30, 60)
+        + [event("like", n, "cheap", START, value=1e9) for n in range(9)]
+    )
+    recommender = ingested([each | {"_public_arrival": each["time"]} for each in events])
+    assert names(recommender.recommend("new", objective="value")) == ["dear", "cheap"]
 
 
 def test_a_bad_objective_is_named():

@@ -17,6 +17,7 @@ from freshrec.online_models.trust import BACKDATED, TRUSTED
 from freshrec.online_models.users.recording import Histories
 
 MAX_VALUE = 1e12
+_REFUND_OF_NOTHING = -1e-12  # the value of a negative quantity that gives none
 _LATE_TYPES = 4  # how many conversions one late click can claim
 
 
@@ -80,7 +81,10 @@ def _clipped(value: float) -> float:
 
 def _values(models: SharedModels, events: list[Event], items: list[str], incoming: np.ndarray) -> np.ndarray:
     values = np.full(len(events), math.nan)
-    valued = [row for row, event in enumerate(events) if event.value is not None or event.item_values]
+    detailed = [
+        row for row, event in enumerate(events) if event.value is not None or event.quantity or event.items is not None
+    ]
+    valued = [row for row in detailed if events[row].value is not None or events[row].item_values]
     for row in valued:
         if (event := events[row]).item:
             values[row] = event.value
@@ -89,6 +93,10 @@ def _values(models: SharedModels, events: list[Event], items: list[str], incomin
         rows = list(basket)
         prices = models.conversions.prices(models.catalogue.slots.find(incoming["entry"]["item"][rows]))
         values[rows] = item_values(events[rows[0]], [items[row] for row in rows], prices.tolist())
+    for row in detailed:
+        event = events[row]
+        if (event.item_quantities or {}).get(items[row], event.quantity or 0) < 0 and math.isnan(values[row]):
+            values[row] = _REFUND_OF_NOTHING
     return values.clip(-MAX_VALUE, MAX_VALUE)
 
 
@@ -104,7 +112,7 @@ def _attribute(run: _Run, rows: np.ndarray, start: int, found: np.ndarray) -> in
     for row in rows:
         new, value, histories = run.incoming[row], run.values[row], run.histories
         entry, is_trusted = new["entry"], new["trust"] == TRUSTED
-        visited, followed_at, same_at, is_touched = math.inf, math.inf, -math.inf, False
+        visited, followed_at, latest, is_touched = math.inf, math.inf, -math.inf, False
         is_first, place, left = True, histories.ends[new["person"]], run.limit
         while place > histories.starts[new["person"]] and left:
             place -= 1
@@ -113,8 +121,8 @@ def _attribute(run: _Run, rows: np.ndarray, start: int, found: np.ndarray) -> in
             if other["item"] != entry["item"] or histories.rows[place] >= row:
                 continue
             gap = entry["time"] - other["time"]
-            if other["kind"] == entry["kind"] and gap >= 0:
-                same_at = max(same_at, other["time"])
+            if gap >= 0:
+                latest = max(latest, other["time"])
             if abs(gap) <= run.window:
                 is_touched, is_first = True, is_first and other["kind"] != entry["kind"]
                 if _leads_on(other) and gap >= 0:
@@ -127,7 +135,7 @@ def _attribute(run: _Run, rows: np.ndarray, start: int, found: np.ndarray) -> in
         own["is_sibling"] = new["siblings"] > 0
         own["visit"] = own["direct_visit"] = own["attributed"] = own["direct"] = 0
         if value < 0:
-            own["age"] = entry["time"] - same_at if same_at > -math.inf else 0.0
+            own["age"] = entry["time"] - latest if latest > -math.inf else 0.0
             count += is_trusted
             continue
         is_new_visit = visited == math.inf

@@ -10,7 +10,7 @@ visit has had little time to convert, so it counts only by the chance that its c
 import numpy as np
 
 from freshrec.core.objectives import VALUE
-from freshrec.online_models.counts.conversions import DELAYS, median
+from freshrec.online_models.counts.conversions import DELAYS, MOST_PUBLIC, median
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.slots import NOBODY
 from freshrec.recall.eligibility import Eligibility
@@ -61,9 +61,13 @@ def _best_first(models: SharedModels, objective: str, slots: np.ndarray) -> np.n
 
 
 def _columns(models: SharedModels, objective: str) -> list[int]:
-    _, outcomes, types, _ = models.conversions.arrays
-    wanted = outcomes["largest"][:, NOBODY] > 0 if objective == VALUE else types["kind"] == models.kinds.code[objective]
-    return np.flatnonzero(wanted).tolist()
+    """The feedback types that make up an objective. A feedback key cannot bring in a type that has no values."""
+    types = models.conversions.arrays.types
+    if objective != VALUE:
+        return np.flatnonzero(types["kind"] == models.kinds.code[objective]).tolist()
+    if not types["trusted_values"].any() and types["public_values"].any():
+        return [int(types["public_values"].argmax())]
+    return np.flatnonzero(types["trusted_values"]).tolist()
 
 
 def _left(models: SharedModels, rows: np.ndarray) -> np.ndarray:
@@ -89,9 +93,12 @@ def _values(models: SharedModels, column: int, slots: np.ndarray) -> np.ndarray:
     """The mean value of a conversion, less refunds."""
     _, outcomes, types, _ = models.conversions.arrays
     site, own = outcomes[column, NOBODY], outcomes[column, slots]
-    usual = models.conversions.prices(slots) * median(types[column]["ratios"], 1)
-    usual[usual == 0] = median(types[column]["values"], 1)
+    usual = models.conversions.prices(slots) * median(types[column]["ratios"])
+    usual[usual == 0] = median(types[column]["values"])
     left = _left(models, own) * (slots != NOBODY)
-    mean = (left * own["value"] + PRIOR_ORDERS * usual) / (left * own["valued"] + PRIOR_ORDERS)
+    public = own["public_value"]
+    if types[column]["trusted_values"]:  # some may have come before there were trusted values to judge them by
+        public = np.minimum(public, MOST_PUBLIC * usual * own["public_valued"])
+    mean = (left * (own["value"] + public) + PRIOR_ORDERS * usual) / (left * own["valued"] + PRIOR_ORDERS)
     valued_share = min((site["valued"] + 1) / (site["attributed"] + site["direct"] + 1), 1)
     return np.maximum(mean, LEAST_SHARE * usual) * valued_share

@@ -26,17 +26,31 @@ DELAYS = (10.0 * MINUTE, 4.0 * HOUR, 2.0 * DAY)  # a delay counts toward the lon
 NEW_USER_WEIGHT = 0.1  # of a conversion that a feedback key reports for a user id that has only just appeared
 MOST_TRUSTED, MOST_PUBLIC = 10.0, 3.0  # the most that one value counts for, in multiples of the item's usual value
 FEWEST_VALUES = 5  # of a type, before their median says what is usual
+_PUBLIC_VOTE = 1e-6  # of a feedback key's value in a median, so that trusted values decide if there are any
 _BINS, _BINS_AN_OCTAVE = 320, 4
 
 # Each row's counts are as of its `time`. `pending` counts the visits again, with each of `DELAYS` as the half-life.
 VISITS = np.dtype([("time", "f8"), ("attributed", "f8"), ("direct", "f8"), ("pending", "f8", len(DELAYS))])
-OUTCOMES = np.dtype([(name, "f8") for name in ("time", "attributed", "direct", "valued", "value", "largest")])
+OUTCOMES = np.dtype(
+    [
+        ("time", "f8"),
+        ("attributed", "f8"),
+        ("direct", "f8"),
+        ("valued", "f8"),  # conversions that had a value
+        ("value", "f8"),
+        ("largest", "f8"),
+        ("public_valued", "f8"),  # these two are for a feedback key, whose values are not in `value`
+        ("public_value", "f8"),
+    ]
+)
 # For a feedback type over the site's life. `values` and `ratios`, of value to price, are histograms.
 TYPE = np.dtype(
     [
         ("kind", "i8"),
         ("conversions", "f8"),
         ("value", "f8"),
+        ("trusted_values", "i8"),  # how many are in the histograms
+        ("public_values", "i8"),
         ("delays", "f8", 1 + len(DELAYS)),
         ("values", "f8", _BINS),
         ("ratios", "f8", _BINS),
@@ -111,12 +125,12 @@ class Conversions(Model):
 
 
 @kernel
-def median(histogram: np.ndarray, fewest: int) -> float:
-    """The lower median to within a tenth, or zero if the histogram holds fewer than `fewest` values."""
+def median(histogram: np.ndarray) -> float:
+    """The lower median to within a tenth, or zero for an empty histogram."""
     total, below = 0.0, 0.0
     for place in range(_BINS):
         total += histogram[place]
-    for place in range(_BINS if total >= fewest else 0):
+    for place in range(_BINS if total else 0):
         below += histogram[place]
         if 2 * below >= total:
             return 2.0 ** ((place - _BINS // 2) / _BINS_AN_OCTAVE)
@@ -194,6 +208,10 @@ def _learn_one(arrays: ConversionArrays, slot: int, time: float, conversion: np.
     if not _has_outcome(conversion):
         return
     column = _column(arrays.types, conversion["kind"])
+    if conversion["value"] < 0 and arrays.outcomes[column, NOBODY]["largest"] == 0:  # a type that is only for refunds
+        for other in range(len(arrays.types)):
+            if arrays.outcomes[other, slot]["largest"] > arrays.outcomes[column, slot]["largest"]:
+                column = other
     time -= conversion["age"]  # so that it decays in step with its visit
     _convert(arrays, column, slot, time, weight * conversion["attributed"], weight * conversion["direct"])
     if conversion["attributed"]:
@@ -209,23 +227,31 @@ def _learn_one(arrays: ConversionArrays, slot: int, time: float, conversion: np.
                 outcome = arrays.outcomes[column, each]
                 scale = weight * _advance(outcome, time, arrays.half_life)
                 outcome["valued"] += scale * (conversion["attributed"] + conversion["direct"])
-                outcome["value"] += scale * value
+                if conversion["trust"] == TRUSTED:
+                    outcome["value"] += scale * value
+                else:
+                    outcome["public_valued"] += scale
+                    outcome["public_value"] += scale * value
                 outcome["largest"] = max(outcome["largest"], scale * value)
 
 
 @kernel
 def _capped(of_type: np.void, outcome: np.void, conversion: np.void, price: float) -> float:
     """What a value counts for. It is NaN for a feedback key's value while there is nothing to judge it by."""
-    value = conversion["value"]
-    usual = price * median(of_type["ratios"], FEWEST_VALUES) or median(of_type["values"], FEWEST_VALUES)
+    value, is_trusted, usual = conversion["value"], conversion["trust"] == TRUSTED, 0.0
+    if of_type["trusted_values"] + (0 if is_trusted else of_type["public_values"]) >= FEWEST_VALUES:
+        usual = price * median(of_type["ratios"]) or median(of_type["values"])
     if value <= 0:  # a refund takes back no more than its order can have counted for
         return max(value, -max(outcome["largest"], usual))
-    if conversion["trust"] == TRUSTED or not conversion["is_sibling"]:  # one basket must not move the medians
-        of_type["values"][_bin(value)] += 1
+    if is_trusted or not conversion["is_sibling"]:  # one basket must not move the medians
+        of_type["trusted_values"] += is_trusted
+        of_type["public_values"] += not is_trusted
+        vote = 1.0 if is_trusted else _PUBLIC_VOTE
+        of_type["values"][_bin(value)] += vote
         if price:
-            of_type["ratios"][_bin(value / price)] += 1
-    mean = outcome["value"] / outcome["valued"] if outcome["valued"] > 0 else 0.0
-    if conversion["trust"] == TRUSTED:
+            of_type["ratios"][_bin(value / price)] += vote
+    mean = (outcome["value"] + outcome["public_value"]) / outcome["valued"] if outcome["valued"] > 0 else 0.0
+    if is_trusted:
         return min(value, MOST_TRUSTED * max(usual, mean)) if usual else value
     return min(value, MOST_PUBLIC * max(usual, min(mean, MOST_TRUSTED * usual))) if usual else math.nan
 
@@ -252,6 +278,8 @@ def _advance(outcome: np.void, time: float, half_life: float) -> float:
     outcome["valued"] *= left
     outcome["value"] *= left
     outcome["largest"] *= left
+    outcome["public_valued"] *= left
+    outcome["public_value"] *= left
     return 1.0
 
 
