@@ -138,14 +138,20 @@ def test_a_page_sees_no_score_and_no_private_field_of_a_scenario(site):
 
 
 def test_a_page_reaches_no_other_route(site):
-    for headers, writes in ((PAGE, set()), (as_user("ann"), {"events"})):
-        reached = {
-            path.removeprefix("/v1/")
-            for path, operations in openapi()["paths"].items()
-            for method, operation in operations.items()
-            if "security" in operation and site.http.request(method, path, headers=headers).status_code != 403
-        }
-        assert reached == {"recommend", "similar", "together", "trending", "search"} | writes
+    guarded = {
+        (method, path): operation["security"]
+        for path, operations in openapi()["paths"].items()
+        for method, operation in operations.items()
+        if "security" in operation
+    }
+    lists = {f"/v1/{kind}" for kind in ("recommend", "similar", "together", "trending", "search")}
+    for headers, scheme, paths in (
+        (PAGE, {"key": ["page"]}, lists),
+        (as_user("ann"), {"token": []}, lists | {"/v1/events"}),
+    ):
+        reached = {route for route in guarded if site.http.request(*route, headers=headers).status_code != 403}
+        assert {path for _, path in reached} == paths
+        assert reached == {route for route, schemes in guarded.items() if scheme in schemes}
 
 
 @pytest.mark.parametrize(("fields", "status"), [(None, 403), (["supplier"], 403), (["title"], 200), ([], 200)])

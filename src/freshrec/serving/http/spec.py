@@ -13,6 +13,7 @@ from freshrec.core.audience import MAX_USERS, Audience
 from freshrec.core.intake import Receipt
 from freshrec.core.methods import QueryMethods
 from freshrec.serving.http.limits import MAX_BODY_BYTES, MAX_EVENTS
+from freshrec.serving.http.page_policy import PAGE_KINDS
 from freshrec.serving.http.parameters import OBJECT_LISTS, OBJECTS
 from freshrec.streams.runtime.protocol import Health
 
@@ -74,10 +75,11 @@ _EVENT = {
     "examples": [{"type": "click", "user": "u1", "item": "a17"}],
 }
 _ERROR = {"type": "object", "required": ["error"], "properties": {"error": {"type": "string"}}}
+_BEARER = {"type": "http", "scheme": "bearer"}
 _REFUSALS = {
     "400": "The request is not valid. The error names the place and the cause.",
-    "401": "The key is missing or unknown.",
-    "403": "The key lacks the scope, or the page's origin is not allowed.",
+    "401": "The key is missing or unknown, or the user token is not valid.",
+    "403": "The key lacks the scope, a page may not ask this, or the page's origin is not allowed.",
     "429": "Too much is in flight. See Retry-After.",
     "503": "The server is loading, or the store or the log is down. See Retry-After.",
 }
@@ -97,6 +99,7 @@ def openapi() -> Schema:
     missing = {"404": _answer("It is unknown.", _ERROR)}
 
     write = _guarded("feedback", "Takes events, and answers once they are durable.", receipt)
+    write["security"].append({"token": []})
     write["parameters"] = [_parameter("key", {"type": "string"}, "A feedback key, for `navigator.sendBeacon`.")]
     write["responses"]["422"] = _answer("No event was valid.", receipt)
     _add_body(write, {"anyOf": [event, {"type": "array", "items": event, "maxItems": MAX_EVENTS}]})
@@ -133,7 +136,7 @@ def openapi() -> Schema:
         "paths": paths | {path: {"get": operation} for path, operation in operations.items()},
         "components": {
             "schemas": {"Event": _EVENT, **schemas},
-            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+            "securitySchemes": {"key": _BEARER, "token": _BEARER | {"bearerFormat": "JWT"}},
         },
     }
 
@@ -150,7 +153,10 @@ def _query(kind: queries.Kind, result: Schema) -> Schema:
     properties = {name: schema | {"description": meaning} for name, (schema, meaning) in options.items()}
     properties |= {"items": _CANDIDATES} if kind == "rank" else {}
     _add_body(by_body, {"type": "object", "properties": properties, "required": subject, "additionalProperties": False})
-    return {"get": _guarded("read", summary, result, *parameters), "post": by_body}
+    operations = {"get": _guarded("read", summary, result, *parameters), "post": by_body}
+    for operation in operations.values():
+        operation["security"] += [{"key": ["page"]}, {"token": []}] if kind in PAGE_KINDS else []
+    return operations
 
 
 def _definition_paths(table: str, missing: Schema) -> Schema:
