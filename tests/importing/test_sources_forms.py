@@ -226,6 +226,12 @@ def test_the_fields_of_json_lines_are_read_as_columns():
     ]
 
 
+def test_only_the_rows_with_untidy_text_change():
+    titles = ["Tea", " Tea\u00a0cups ", "Pot"]
+    content = "\n".join(json.dumps({"item": "a", "fields": {"title": title}}) for title in titles)
+    assert [event["fields"]["title"] for event in read(content, "log.jsonl", type="item")] == ["Tea", "Tea cups", "Pot"]
+
+
 def test_a_hyphen_subtracts_unless_it_is_in_a_name():
     maps = {"user": "user-id", "position": "position-1", "context.gap": "a-b"}
     row = {"user-id": "u", "item": "a", "position": 3, "a": 5, "b": 1}

@@ -18,10 +18,8 @@ _ADDRESSES = ("fields.url", "fields.image")
 _CODE_NAME = re.compile(r"(?i:category|categories|tags|sku|code|phone|version|[._]ids?)$|Ids?$")
 _UNTIDY = r"[\u0300-\u036f\u1100-\u11ff\u3099\u309a\u00a0\u202f]"  # separate accents, and no-break spaces
 # JSON text that may hold a value to rewrite. Most holds none, and is then not taken apart.
-_SUSPECT = (
-    rf'(?:^|:)"(?:\s|{dates.WRITTEN}|{numbers.WRITTEN}")|\s"(?:$|[,}}])|{_UNTIDY}'
-    r'|"(?:published|expires)":[0-9]{4,7}[.,}]'
-)
+_HAS_LAYOUT = rf'(?:^|:)"\s*(?:{dates.WRITTEN}|{numbers.WRITTEN}\s*")|"(?:published|expires)":[0-9]{{4,7}}[.,}}]'
+_SUSPECT = rf'{_HAS_LAYOUT}|(?:^|:)"\s|\s"(?:$|[,}}])|{_UNTIDY}'
 _DOUBTFUL_NUMBER = r"^[-+\u2212(]?[$€£¥]? ?\d[\d.,'\u2019\s]*(?:[$€£¥%)-]|[A-Z]{3})?$"
 
 
@@ -87,7 +85,13 @@ def _revise(key: str, json: pl.Series, layouts: Layouts) -> pl.Series:
     if not (suspects.any() or key in TIME_FIELDS):
         return json
     if (objects := suspects & json.str.starts_with("{")).any() and key.count(".") < 4:
-        json = _revise_members(key, json, objects, layouts)
+        if json.filter(objects).str.contains(_HAS_LAYOUT).any():
+            json = _revise_members(key, json, objects, layouts)
+        else:  # Text is tidied without a look at the rest of its column.
+            rows = objects.arg_true()
+            json = json.clone().scatter(rows, _revise_members(key, json[rows], objects[rows], layouts))
+    if json.str.starts_with("{").all():
+        return json
     is_text = json.str.starts_with('"')
     written = Column(json.set(json.str.contains(r"^[\[{]").fill_null(False), None), "json").text()
     text = _tidy(key, written.str.strip_chars(), layouts)
