@@ -214,7 +214,7 @@ def test_a_rejection_is_kept_with_its_file_and_line():
 def test_a_log_with_nothing_valid_fails_each_time():
     Path("a.csv").write_text(HEADER + "u,a,yesterday\n")
     for _ in range(2):
-        assert "no event was valid" in replay("a.csv", "--to", "data", "--type", "click", status=1)
+        assert "no event was valid: time:" in replay("a.csv", "--to", "data", "--type", "click", status=1)
 
 
 def test_a_dry_run_of_standard_input_shows_events_columns_and_reasons():

@@ -63,8 +63,7 @@ def replay(
         _report(log, outcome, "valid" if dry_run else "accepted")
     if outcome.failure:
         raise InputError(outcome.failure)
-    if outcome.rejected and not (outcome.accepted or outcome.duplicates or outcome.rows_sent_before):
-        raise InputError("no event was valid")
+    outcome.require_valid_event()
 
 
 @contextmanager

@@ -12,10 +12,7 @@ def check_replay(source: SourceSettings, settings: Settings) -> None:
     """Raises `InputError`. A source with paths gets a dry run over the first rows of each file."""
     if source.paths:
         with Log([Input(source.paths, source, settings.weights)], sample=True) as log:
-            outcome = dry_run(log, settings, Options(), 0)
-        if outcome.rejected and not outcome.accepted:
-            reason = max(outcome.reasons.values(), key=lambda each: each.count)
-            raise InputError(f"no event is valid: {reason.example} (first at {reason.place})")
+            dry_run(log, settings, Options(), 0).require_valid_event()
         return
     check_source(source)
     types = [*BUILT_IN_TYPES, *settings.weights]

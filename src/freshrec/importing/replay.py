@@ -58,6 +58,12 @@ class Outcome:
     def rejected(self) -> int:
         return sum(reason.count for reason in self.reasons.values())
 
+    def require_valid_event(self) -> None:
+        """Raises `InputError`, with the commonest reason, if every event was rejected."""
+        if self.rejected and not (self.accepted or self.duplicates or self.rows_sent_before):
+            reason = max(self.reasons.values(), key=lambda each: each.count)
+            raise InputError(f"no event was valid: {reason.example} (first at {reason.place})")
+
     def add(self, batch: Batch, receipt: Receipt) -> None:
         self.accepted += receipt.accepted
         self.duplicates += receipt.duplicates
