@@ -71,11 +71,11 @@ def lambdamart(features, clicks, start):
     return [1 / (1 + np.sum(each > each[place])) for each, place in zip(scores, clicks[start:], strict=True)]
 
 
-def measure(world, lists, reranked=False, with_lambdamart=False):
+def measure(world, lists, reranked=False, with_lambdamart=False, embedding=True):
     """Each ranker's reciprocal rank of each click that is scored."""
     page, peers, start = SearchPage(world), Peers(), 2 * lists // 3
     pending, features, clicks, found = [], [], [], defaultdict(list)
-    with Recommender(clock="events") as recommender:
+    with Recommender(clock="events", settings={"embedding": {"enabled": embedding}}) as recommender:
         for number in range(lists):
             search, result = page.search(), None
             items = [entry["item"] for entry in search.items]
@@ -102,10 +102,11 @@ def measure(world, lists, reranked=False, with_lambdamart=False):
 @click.option("--lists", default=9000, show_default=True)
 @click.option("--reranked", is_flag=True, help="Show freshrec's order, and not the site's.")
 @click.option("--lambdamart", "with_lambdamart", is_flag=True)
-def main(worlds, lists, reranked, with_lambdamart):
+@click.option("--embedding/--no-embedding", default=True, help="Whether that channel is on and trained.")
+def main(worlds, lists, reranked, with_lambdamart, embedding):
     print("Simulated data. MRR and its standard error.")
     for name in worlds:
-        found = measure(WORLDS[name], lists, reranked, with_lambdamart and not reranked)
+        found = measure(WORLDS[name], lists, reranked, with_lambdamart and not reranked, embedding)
         cells = [f"{key} {np.mean(each):.3f} ±{np.std(each) / len(each) ** 0.5:.3f}" for key, each in found.items()]
         print(f"{name:<14}" + "   ".join(cells), flush=True)
 

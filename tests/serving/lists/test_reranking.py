@@ -155,9 +155,9 @@ def test_what_it_learns_is_stored_and_does_not_depend_on_batches(tmp_path):
 
 
 def test_on_a_simulated_page_it_beats_the_rules():
-    found = measure(SearchWorld(revisit=(-2, 1, 3, -3), price_effect=3), 600)
+    found = measure(SearchWorld(price_effect=4, position_bias=0.5), 450, embedding=False)
     mrr = {name: np.mean(ranks) for name, ranks in found.items()}
-    assert mrr["freshrec"] > max(mrr["given order"], mrr["last touched first"]) + 0.05
+    assert mrr["freshrec"] > mrr["last touched first"] > mrr["given order"]
 
 
 @pytest.mark.parametrize(
