@@ -232,3 +232,9 @@ def test_the_server_keeps_to_its_spec(locked, case):
     response = case.call(base_url=locked.url, headers=bearer("admin"))
     case.validate_response(response, checks=checks.CHECKS.get_by_names(wanted.split()))
     assert response.status_code < 500
+
+
+@pytest.mark.parametrize("scope", ["wrong", "read"])
+def test_a_refusal_that_leaves_the_body_unread_closes_the_connection(locked, scope):
+    refused = locked.http.post("/v1/events", json=click("eve", "moon"), headers=bearer(scope))
+    assert refused.headers["connection"] == "close"

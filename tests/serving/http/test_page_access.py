@@ -4,7 +4,9 @@ import base64
 import hashlib
 import hmac
 import json
+import re
 import time
+from pathlib import Path
 
 import jwt
 import pytest
@@ -223,6 +225,12 @@ def by_hand(header, claims):
 
 
 HS256 = '{"alg":"HS256","typ":"JWT"}'
+
+
+def test_the_manual_s_code_signs_a_valid_token(site):
+    manual, names = (Path(__file__).parents[3] / "docs" / "browser.md").read_text(), {}
+    exec(re.search(r"```python\n(.*?)```", manual, re.S)[1], names)
+    assert items(ask(site, holding(names["user_token"]("ann", SECRET)))) == {"pot"}
 
 
 def test_tokens_of_either_secret_and_of_any_library_are_taken(site):

@@ -37,7 +37,14 @@ logger = logging.getLogger(__name__)
 _encode = msgspec.json.Encoder(enc_hook=lambda value: value.tolist()).encode  # a model's status may hold NumPy's
 _PRIVATE = {"cache-control": "no-store"}
 _JSON_HEADERS = [(b"content-type", JSON.encode()), (b"cache-control", b"no-store")]
-_HEADERS_OF_STATUS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
+# Granian may drop a connection whose request's body was not read, so the client is told not to use it again.
+_CLOSE = {"connection": "close"}
+_HEADERS_OF_STATUS = {
+    401: _CLOSE | {"www-authenticate": "Bearer"},
+    **dict.fromkeys((403, 408, 413, 415), _CLOSE),
+    429: {"retry-after": "1"},
+    503: {"retry-after": "1"},
+}
 
 
 def make_app(service: Service, more_routes: Sequence[HTTPRouteHandler] = ()) -> Litestar:
