@@ -63,8 +63,16 @@ def test_the_readme_s_server_example(tmp_path):
 
 
 def test_the_shop_guide(tmp_path):
-    found = titles(run_script("".join(blocks("docs/guide-shop.md", "sh")), tmp_path))
-    assert (found[:2], sorted(found[2:])) == (["Loose tea", "Teapot"], ["Tea cups", "Teapot"])
+    output = run_script("".join(blocks("docs/guide-shop.md", "sh")), tmp_path)
+    assert titles(output) == ["Copper kettle", "Loose tea", "Copper kettle", "Tea cups", "Loose tea", "Trowel"]
+    rows, audience = (
+        json.JSONDecoder().raw_decode(output, output.index(start))[0] for start in ('{"variants"', '{"users"')
+    )
+    assert {(row["experiment"], row["value_per_user"]["value"]) for row in rows["variants"]} == {("home", 20)}
+    assert sum(row["users"] for row in rows["variants"]) == 4
+    assert {member["user"] for member in audience["users"]} == {"13047", "12583"}
+    emailed = {line.split(",")[0].strip('"') for line in (tmp_path / "email.csv").read_text().splitlines()}
+    assert emailed == {"user", "17850", "13047", "12583", "15100"}
 
 
 def test_the_news_guide(tmp_path, kafka, redis_server):
