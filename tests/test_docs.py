@@ -45,7 +45,7 @@ def titles(output):
     return re.findall(r'"channels":\[[^\]]*\],"fields":\{"title":"([^"]+)"', output)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/queries.md", "docs/revenue.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/queries.md", "docs/revenue.md", "docs/scenarios.md"])
 def test_python_examples_run(page):
     [example] = blocks(page, "python")
     assert "assert " in example

@@ -215,10 +215,10 @@ def test_the_ranker_beats_a_random_logged_order_and_is_calibrated_despite_positi
 
 def test_the_command_reads_a_mapped_csv_and_names_a_rejected_row():
     rows = [f"{n % 7},{n % 5},{T0 + n}" for n in range(40)]
-    Path("orders.csv").write_text("\n".join(["who,what,when", *rows, f",1,{T0}"]))
+    Path("orders.csv").write_text("\n".join(["who,what,when", *rows, f"1,,{T0}"]))
     flags = ["--type", "purchase", "--map", "user=who", "--map", "item=what", "--map", "time=when"]
     text = run("orders.csv", *flags, "-n", "3").output
-    assert "HR@3" in text and "itemcf" in text and "1 rejected, the first at orders.csv:42: user: is missing" in text
+    assert "HR@3" in text and "itemcf" in text and "1 rejected, the first at orders.csv:42: item: is missing" in text
     source = '[sources.shop]\npaths = ["orders.csv"]\ntype = "purchase"\nmap = {user="who", item="what", time="when"}'
     Path("freshrec.toml").write_text(source)
     assert run("-n", "3").output == text

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 from freshrec import Recommender
 from freshrec.cli import main
+from freshrec.engine.users import TABLES
 
 START = 1_600_000_000
 LISTS = 30
@@ -39,3 +40,8 @@ def test_clicks_join_their_impressions_and_count_for_their_items():
         assert recommender.item("c")["counts"] == {"click": LISTS}
         assert [recommender.item(item)["neighbours"] for item in "bcd"] == [[], [], []]
     assert "1 files sent before" in replay()
+
+
+def test_one_off_users_are_not_stored():
+    with Recommender("data") as recommender:
+        assert [recommender.runtime.store.count(table) for table in TABLES] == [0, 0, 0]

@@ -32,7 +32,7 @@ def check(settings: Settings) -> None:
     from freshrec.importing.checks import check_replay
     from freshrec.importing.sources.registry import check_registry
     from freshrec.importing.sources.topic import topic_mappers
-    from freshrec.serving.answers import check_scenarios
+    from freshrec.serving.definitions import check_scenarios
 
     load_plugins(settings)
     check_scenarios(settings)

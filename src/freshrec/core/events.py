@@ -29,6 +29,7 @@ BUILT_IN_TYPES = UPDATE_TYPES | {"impression"}
 HANDOVER = "(handover)"  # a merged user's state or late event, on its way to its new owner
 ERASED = "(erased)"  # holds the place of a deleted user's event in the embedded log
 _FLAT_TYPES = frozenset({str, int, float, bool, list, type(None)})
+_ITEM_KEYS = frozenset({"items", "value", "quantity"})
 _PLAIN_KEYS = frozenset({"type", "user", "item", "time", "id"})
 
 Fields = dict[str, Any]
@@ -117,6 +118,18 @@ def checked(raw: Mapping[str, Any], key: str, check: Callable[[Any], T]) -> T | 
 
 
 def _add_details(event: Event, raw: Mapping[str, Any]) -> None:
+    """Most events have few of these keys, so only those that are there are looked at."""
+    if not _ITEM_KEYS.isdisjoint(raw):
+        _add_items(event, raw)
+    for key in filter(_DETAILS.__contains__, raw):
+        attribute, check = _DETAILS[key]
+        setattr(event, attribute, checked(raw, key, check))
+    if "fields" in raw:
+        event.fields = checked(raw, "fields", _check_item_fields if event.type == "item" else check_fields)
+    event.undated = raw.get("_undated") is True
+
+
+def _add_items(event: Event, raw: Mapping[str, Any]) -> None:
     items, entries = checked(raw, "items", check_entries) or ([], [])
     if items:
         if event.item is not None and event.type not in ITEM_TYPES:
@@ -130,16 +143,6 @@ def _add_details(event: Event, raw: Mapping[str, Any]) -> None:
         if entries := entries or _packed_entries(raw, items, value="_values", quantity="_quantities"):
             event.item_values = _totals(entries, "value") or None
             event.item_quantities = _totals(entries, "quantity") or None
-    event.position = checked(raw, "position", _check_position)
-    event.request = checked(raw, "request", lambda value: check_id(value, MAX_REQUEST_BYTES))
-    event.scenario = checked(raw, "scenario", check_id)
-    event.variant = checked(raw, "variant", check_id)
-    event.query = checked(raw, "query", check_query_text) or None
-    event.context = checked(raw, "context", check_fields) or None
-    event.fields = checked(raw, "fields", _check_item_fields if event.type == "item" else check_fields)
-    event.merged_from = checked(raw, "from", check_id)
-    event.public_arrival = checked(raw, "_public_arrival", parse_time)
-    event.undated = raw.get("_undated") is True
 
 
 def check_entries(values: object) -> tuple[list[str], list[ItemEntry]]:
@@ -368,3 +371,16 @@ def _check_vector(value: object) -> None:
 def _plain(value: object) -> object:
     """NumPy's arrays and scalars as Python's own."""
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+# The keys that mean the same on every type of event, each with its attribute and its check.
+_DETAILS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "position": ("position", _check_position),
+    "request": ("request", lambda value: check_id(value, MAX_REQUEST_BYTES)),
+    "scenario": ("scenario", check_id),
+    "variant": ("variant", check_id),
+    "query": ("query", lambda value: check_query_text(value) or None),
+    "context": ("context", lambda value: check_fields(value) or None),
+    "from": ("merged_from", check_id),
+    "_public_arrival": ("public_arrival", parse_time),
+}

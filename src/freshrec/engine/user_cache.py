@@ -6,6 +6,7 @@ from itertools import filterfalse, islice
 
 import msgspec
 
+from freshrec.core.anonymous import is_anonymous
 from freshrec.core.events import Event
 from freshrec.core.keys import key_of
 from freshrec.core.ports import Rows
@@ -92,6 +93,9 @@ class Users:
         recent: dict[str, bytes | None] = {}
         older: dict[str, bytes | None] = {}
         stamp, histories = tick.to_bytes(TICK_BYTES), self.histories
+        for user in [user for user in self.changed if is_anonymous(user)]:  # these live only in the cache
+            del self.changed[user]
+            self._changed_notes.discard(user)
         for user, stored in self.changed.items():
             history = histories[user]
             split = len(history) // CHUNK * CHUNK
