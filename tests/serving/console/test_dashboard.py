@@ -149,7 +149,9 @@ def test_it_shows_nothing_without_an_admin_key(page):
 def test_the_reference_lists_the_routes(page):
     with served() as site:
         page.goto(f"{site.url}/docs")
-        expect(page.locator("details", has_text="POST/v1/rank")).to_contain_text("itemslist of stringrequired")
+        expect(page.locator("details", has_text="POST/v1/rank")).to_contain_text(
+            "itemslist of string or objectrequired"
+        )
 
 
 @contextmanager
