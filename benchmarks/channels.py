@@ -40,18 +40,22 @@ def accuracy(recommender, events, queries):
             print(f"  {row.part:<56}{row.metrics['hr']['value']:>14.3f} / {row.metrics['mrr']['value']:.3f}")
 
 
+def credit_of(training):
+    return training.credit + training.idle_credit
+
+
 @contextmanager
 def training_speed():
-    """A round's time includes building its version. The first is left out: it imports torch."""
+    """A training step's time includes building its version. The first is left out: it imports torch."""
     examples, seconds, run = Counter(), Counter(), TrainingLoop.run
 
     def timed_run(training, *arguments):
-        name, credit, started = training.trainer.name, training.credit, time.perf_counter()
+        name, credit, started = training.trainer.name, credit_of(training), time.perf_counter()
         version = run(training, *arguments)
         if examples[name]:
             seconds[name] += time.perf_counter() - started
-            examples[name] += credit - training.credit
-        elif training.credit < credit:
+            examples[name] += credit - credit_of(training)
+        elif credit_of(training) < credit:
             examples[name] = 1
         return version
 

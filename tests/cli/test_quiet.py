@@ -25,7 +25,7 @@ def test_a_server_that_trains_and_builds_an_index_logs_nothing_of_it():
 
 def test_a_refused_version_is_counted_and_only_a_fault_or_a_lasting_refusal_warns(caplog, monkeypatch):
     training = TrainingLoop(TowerTrainer(make_settings({})), None)
-    data = TrainingData(None, 10_000, 0, None, [], {}, None)
+    data = TrainingData(None, 10_000, None, [], {}, None)
     monkeypatch.setattr(training.trainer, "build", lambda *_: {})
 
     def warnings_after(*problems):

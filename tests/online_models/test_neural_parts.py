@@ -15,7 +15,7 @@ from freshrec.online_models.neural.weights import Weights
 from freshrec.recall.catalogue_snapshot import CatalogueSnapshot
 from freshrec.recall.loaded_model import Version
 from freshrec.recall.two_tower.index import Index
-from freshrec.recall.two_tower.towers import new_weights
+from freshrec.recall.two_tower.sequence import new_weights
 from freshrec.streams.stores import model_store as published
 from freshrec.streams.stores.sqlite_store import SqliteStore
 from freshrec.training.mining import SampleWindow
@@ -75,7 +75,7 @@ def test_a_server_computes_the_user_vector_that_training_does(similarity):
     schedule, settings = recommender.runtime._neural.schedule, recommender.settings.embedding
     schedule._absorb()
     data, weights = (
-        schedule._data(schedule.trainings[0].trainer, 0),
+        schedule._data(schedule.trainings[0]),
         recommender.runtime.scorer.models.attachments["embedding"].space.weights,
     )
     last = data.samples.span(len(data.samples) - 1, len(data.samples))

@@ -47,7 +47,7 @@ class Network:
         trainer.begin_step()
         training = TrainingLoop(trainer, None)
         training.credit = batches * self.settings.deep.batch
-        state = training.run(TrainingData(None, 10**6, 0, None, [], {}, np.random.default_rng(0)))
+        state = training.run(TrainingData(None, 10**6, None, [], {}, np.random.default_rng(0)))
         self.weights = Weights.loaded(under("weights", state), self.settings.deep.features) if state else None
 
     def logits(self, labelled_lists):

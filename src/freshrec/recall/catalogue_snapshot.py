@@ -56,7 +56,7 @@ class CatalogueSnapshot:
 
 
 class Contents:
-    """The features of each item in stock, kept for as long as its fields stay the same."""
+    """The features of each item in a snapshot, kept for as long as its fields stay the same."""
 
     def __init__(self) -> None:
         self._known: dict[bytes, bytes] = {}

@@ -11,8 +11,8 @@ from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.slots import State
 from freshrec.recall.catalogue_snapshot import CatalogueSnapshot
 from freshrec.recall.supplied_vectors import SuppliedVectors
+from freshrec.recall.two_tower.sequence import new_layers, new_weights
 from freshrec.recall.two_tower.space import Space
-from freshrec.recall.two_tower.towers import new_weights
 
 REFRESH_ITEMS = 8  # embedded in one hold of the lock, and at most in one request
 
@@ -89,6 +89,8 @@ class LoadedTowers(LoadedModel):
             space = self._untrained()
         else:
             weights = Weights.loaded(under("weights", version.state), settings.embedding.features)
+            if "gates" not in weights.dense:  # a user tower of format 1: its item vectors serve until it is retrained
+                weights.dense = new_layers(weights.table.arrays.vectors.shape[1], 1, settings.seed)
             space = Space(weights, settings.embedding, settings.limits.items).load(version.state)
         with self.lock:
             catalogue, self._meanwhile = CatalogueSnapshot(self.models), {}

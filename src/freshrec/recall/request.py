@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from freshrec.core.events import Fields
-from freshrec.core.settings import Settings
 from freshrec.online_models.changes import PRECEDING
 from freshrec.online_models.counts.cohorts import phase_of
 from freshrec.online_models.shared import SharedModels
@@ -90,11 +89,6 @@ class RequestContext:
         count, self.phase = _read_latest(entries, slots, weights, self.now, latest, liked)
         self.user_state, self.history, self.taken = user_state, history, taken
         self.liked, self.dislikes = liked[:count], dislikes
-
-
-def history_length(settings: Settings) -> int:
-    """How many of a user's latest items the towers read. The changelog carries no more than ItemCF pairs."""
-    return min(settings.itemcf.window, RECENT_ITEMS)
 
 
 def _standing_dislikes(items: np.ndarray, weights: np.ndarray) -> np.ndarray:

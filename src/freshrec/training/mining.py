@@ -1,6 +1,6 @@
 """Sample mining: which examples the towers see, and against which negatives.
 
-A batch comes from one stretch of the stream, so that an item is measured against its popularity at that time.
+A batch comes from one window of the stream, so that an item is measured against its popularity at that time.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,7 @@ Ranked = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 class Batch(NamedTuple):
-    """Items are slots of the stock."""
+    """Items are slots of the catalogue."""
 
     samples: np.ndarray
     positives: np.ndarray
@@ -30,7 +30,7 @@ class Batch(NamedTuple):
     hard: np.ndarray  # one of its own for each example, or `NOBODY`
     # These two are for the positives, then the negatives.
     offsets: np.ndarray  # log popularity - log Q
-    fame: np.ndarray  # how far the log popularity of an item with clicks lies above the usual
+    log_popularity: np.ndarray  # how far the log popularity of an item with clicks lies above the usual
 
 
 class SampleWindow:

@@ -1,7 +1,6 @@
 """The query tower's loss: logistic, so that a score tells a match from the nearest of many items that do not match."""
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
@@ -11,7 +10,7 @@ from freshrec.online_models.structures.slots import NOBODY
 from freshrec.recall.two_tower.query_tower import BIAS, PERSONAL
 from freshrec.training.loop import TrainingData
 from freshrec.training.tape import Tape
-from freshrec.training.tower_loss import towers
+from freshrec.training.tower_loss import on_device, towers
 
 BATCH = 128
 ANONYMOUS = 0.5  # how often a query goes without its user, so that the text alone learns what matches
@@ -27,9 +26,9 @@ def query_loss(tape: Tape, data: TrainingData, settings: EmbeddingSettings) -> T
     samples = np.frombuffer(bytearray().join(search.sample for search in drawn), data.samples.dtype)
     positives, negatives = catalogue.find(samples["item"]), random.integers(1, catalogue.size, settings.negatives)
     users, items, _ = towers(tape, data, settings, samples, np.concatenate([positives, negatives]), len(drawn))
-    personal = torch.from_numpy(np.float32(PERSONAL) * (random.random((len(drawn), 1)) >= ANONYMOUS))
-    queries = tape.embed(unpacked([search.cells for search in drawn])) + personal * users.detach()
+    personal = on_device(np.float32(PERSONAL) * (random.random((len(drawn), 1)) >= ANONYMOUS))
+    queries = tape.embed(unpacked([search.cells for search in drawn])).to(users.device) + personal * users.detach()
     own, others = (queries * items[: len(drawn)]).sum(1) - BIAS, queries @ items[len(drawn) :].T - BIAS
     weight = min(NEGATIVE_SHARE * catalogue.size, MAX_NEGATIVE_WEIGHT)
     each = softplus(-own) + weight * softplus(others).mean(1)
-    return each[torch.from_numpy(positives != NOBODY)].sum()
+    return (each * on_device(positives != NOBODY)).sum()

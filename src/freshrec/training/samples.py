@@ -26,13 +26,18 @@ class Search(NamedTuple):
 
 
 class Samples:
-    """A ring. `record` only queues; `take` needs the same lock, and `absorb` none."""
+    """A ring. `record` only queues; `take` needs the same lock, and `absorb` none.
 
-    def __init__(self, capacity: int, history: int, keeps_shown: bool) -> None:
-        own = [("user", "u8"), ("item", "u8"), ("kind", "i4"), ("weight", "f4")]
+    The changelog carries a user's latest `window` items. The rest of a history comes from their previous sample.
+    """
+
+    def __init__(self, capacity: int, history: int, keeps_shown: bool, window: int = 10) -> None:
+        own = [("user", "u8"), ("item", "u8"), ("time", "f8"), ("kind", "i4"), ("weight", "f4")]
         before = [("items", "u8", history), ("weights", "f4", history), ("gaps", "f4", history)]
         self._ring = np.zeros(capacity, np.dtype([*own, ("cohorts", "u8", 1 + MAX_CONTEXT_COHORTS), *before]))
         self.dtype, self._keeps_shown = self._ring.dtype, keeps_shown
+        self._window = window
+        self._latest = np.zeros(4 * capacity, np.int32)  # by a hash of the user: the row of their latest click
         self.searches: list[Search] = []  # oldest first
         self._searched: deque[changes.Searched] = deque(maxlen=MAX_SEARCHES)
         self._queue: deque[changes.Feedback | changes.Shown] = deque()
@@ -86,7 +91,10 @@ class Samples:
         rows = np.frombuffer(b"".join([each.rows for each in run]), changes.FEEDBACK_ROW)
         preceding = np.frombuffer(b"".join([each.preceding for each in run]), changes.PRECEDING)
         cohorts = np.frombuffer(b"".join([each.cohorts for each in run]), np.uint64)
+        written = self._written
         self._written = _write(self._ring, self._written, rows, preceding, cohorts)
+        first = max(written, self._written - len(self._ring))
+        _extend_histories(self._ring, first, self._written, self._latest, self._window)
         self.clicks += int(np.count_nonzero(rows["weight"] > 0))
 
     def _add_searches(self, run: Iterable[changes.Searched], rows: np.ndarray) -> None:
@@ -117,7 +125,7 @@ def _write(ring: np.ndarray, written: int, rows: np.ndarray, preceding: np.ndarr
         if row["weight"] != 0:
             written += 1
             sample["user"], sample["item"], sample["weight"] = row["user"], row["item"], abs(row["weight"])
-            sample["kind"] = LIKED if row["weight"] > 0 else DISLIKED
+            sample["kind"], sample["time"] = LIKED if row["weight"] > 0 else DISLIKED, row["time"]
             for place in range(len(sample["cohorts"])):
                 sample["cohorts"][place] = cohorts[cohort + place] if place < row["cohorts"] else np.uint64(0)
             for place in range(len(sample["items"])):
@@ -128,3 +136,31 @@ def _write(ring: np.ndarray, written: int, rows: np.ndarray, preceding: np.ndarr
                     sample["gaps"][place] = earlier["gap"]
         before, cohort = before + row["preceding"], cohort + row["cohorts"]
     return written
+
+
+@bulk_kernel
+def _extend_histories(ring: np.ndarray, start: int, stop: int, latest: np.ndarray, window: int) -> None:
+    """A history shorter than the window is whole, or was cut on purpose, as for a click that is not trusted."""
+    for written in range(start, stop):
+        row = written % len(ring)
+        sample = ring[row]
+        if sample["kind"] != LIKED:
+            continue
+        cell = sample["user"] % np.uint64(len(latest))
+        previous, items = ring[latest[cell]], sample["items"]
+        is_known = previous["user"] == sample["user"] and latest[cell] != row
+        if is_known and previous["time"] > sample["time"]:
+            continue
+        latest[cell] = row
+        if not is_known or window >= len(items) or items[window - 1] == 0:
+            continue
+        count = window
+        for place in range(len(items)):
+            item = previous["items"][place]
+            is_new = item != 0 and item != sample["item"] and count < len(items)
+            for known in range(window):
+                is_new &= items[known] != item
+            if is_new:
+                items[count], sample["weights"][count] = item, previous["weights"][place]
+                sample["gaps"][count] = previous["gaps"][place] + sample["time"] - previous["time"]
+                count += 1

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.rmsprop import rmsprop
 
 from freshrec.core.settings.neural import TrainingSettings
 from freshrec.online_models.neural.bags import Bags
@@ -22,7 +23,7 @@ class Tape:
             torch.set_num_threads(settings.threads)
         self.weights, self._settings = weights, settings
         self.dense = {name: torch.nn.Parameter(torch.from_numpy(array)) for name, array in weights.dense.items()}
-        self._squares = {name: np.zeros_like(array) for name, array in weights.dense.items()}
+        self._squares = {name: torch.zeros_like(tensor) for name, tensor in self.dense.items()}
         self._steps = 0
         self._embedded: list[tuple[Bags, Tensor, float]] = []
 
@@ -36,11 +37,6 @@ class Tape:
         """Weighted sums of rows of `vectors`, as in `pooling.pool`."""
         return _Pool.apply(vectors, rows, shares)
 
-    def read(self, loss: Tensor) -> float:
-        """Ends a pass without learning from it, and returns its loss."""
-        self._embedded.clear()
-        return loss.item()
-
     def descend(self, loss: Tensor) -> None:
         """Takes a step against a loss that is a sum over examples: Adagrad for the table, RMSProp for dense weights."""
         settings = self._settings
@@ -49,12 +45,30 @@ class Tape:
             if sums.grad is not None:
                 self.weights.table.learn(bags, sums.grad.contiguous().numpy(), pace * settings.rate, settings.decay)
         self._embedded.clear()
+        self._step_dense()
+
+    @torch.no_grad()
+    def _step_dense(self) -> None:
+        """Uses torch's functional optimiser, since its `Optimizer` classes import torch's whole compiler."""
         self._steps += 1
-        for name, tensor in self.dense.items():
-            if tensor.grad is not None:
-                gradient, squares, tensor.grad = tensor.grad.numpy(), self._squares[name], None
-                squares += max(1 - _DENSE_MEMORY, 1 / self._steps) * (gradient * gradient - squares)
-                self.weights.dense[name] -= settings.dense_rate * gradient / (np.sqrt(squares) + 1e-6)
+        gradients = {name: tensor.grad for name, tensor in self.dense.items() if tensor.grad is not None}
+        rmsprop(
+            [self.dense[name] for name in gradients],
+            list(gradients.values()),
+            [self._squares[name] for name in gradients],
+            grad_avgs=[],
+            momentum_buffer_list=[],
+            state_steps=[torch.zeros(()) for _ in gradients],  # RMSProp counts them, but never reads them
+            foreach=False,
+            lr=self._settings.dense_rate,
+            alpha=min(_DENSE_MEMORY, 1 - 1 / self._steps),  # a plain mean at first, so that early steps are not large
+            eps=1e-6,
+            weight_decay=0,
+            momentum=0,
+            centered=False,
+        )
+        for name in gradients:
+            self.dense[name].grad = None
 
 
 class _Pool(torch.autograd.Function):

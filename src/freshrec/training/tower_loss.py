@@ -1,19 +1,23 @@
-"""The towers in torch, and their loss on a batch."""
+"""The towers' loss on a batch. Features are looked up on the CPU, and the rest runs on a GPU if torch finds one."""
+
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, normalize, relu
+from torch.nn.functional import embedding, embedding_bag
 
 from freshrec.core.settings.neural import EmbeddingSettings
 from freshrec.online_models.neural.bags import padded, unpacked
 from freshrec.online_models.structures.slots import NOBODY
-from freshrec.recall.two_tower.towers import POOLS, id_bags, share_history
+from freshrec.recall.two_tower.sequence import POOLS, describe_history, encode
+from freshrec.recall.two_tower.towers import id_bags, item_tower
 from freshrec.training import losses
 from freshrec.training.loop import TrainingData
 from freshrec.training.mining import Batch
 from freshrec.training.tape import Tape
 
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 CONTENT_PACE = 0.2  # an item has many features, which all move at once
 ID_DROPOUT = 0.5  # how often an item with content goes without its id, so that content alone learns to place it
 
@@ -50,31 +54,54 @@ def gathered(tape: Tape, vectors: Tensor, rows: np.ndarray) -> Tensor:
     return tape.pool(vectors, np.ascontiguousarray(rows).reshape(-1, 1), ones).reshape(*rows.shape, vectors.shape[1])
 
 
+def on_device(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(array).to(DEVICE)
+
+
 def weighted_sum(each: Tensor, samples: np.ndarray) -> Tensor:
-    return each @ torch.from_numpy(samples["weight"] / samples["weight"].mean())
+    return each @ torch.from_numpy(samples["weight"] / samples["weight"].mean()).to(each.device)
 
 
 def towers(
     tape: Tape, data: TrainingData, settings: EmbeddingSettings, samples: np.ndarray, slots: np.ndarray, learning: int
 ) -> tuple[Tensor, Tensor, np.ndarray]:
-    """The vectors of the samples' users and of some items, and which of those items went without their ids."""
-    history = data.catalogue.find(samples["items"])
-    vectors, rows, dropped = embed_items(tape, data, np.concatenate([slots, history.ravel()]), learning)
-    if settings.similarity == "cosine":
-        vectors = normalize(vectors, eps=1e-6)
+    """The vectors of the samples' users and of some items, and which of those items went without their ids.
 
-    shares = np.empty((len(samples), POOLS, history.shape[1]), np.float32)
-    share_history(np.ascontiguousarray(samples["weights"]), np.ascontiguousarray(samples["gaps"]), shares)
-    pooled = tape.pool(vectors, rows[len(slots) :].reshape(history.shape), shares)
-    own = embed_cohorts(tape, samples)
+    Dropout is on if any slots are `learning`.
+    """
+    present = samples["weights"] > 0
+    history = data.catalogue.find(samples["items"][present])
+    sums, rows, dropped = embed_items(tape, data, np.concatenate([slots, history]), learning)
+    vectors = item_tower(sums.to(DEVICE), settings.user_length > 0)
+    context = embed_cohorts(tape, samples)
     if data.user_vectors:
-        own = own + tape.embed(unpacked([data.user_vectors.get(user, b"") for user in samples["user"].tolist()]))
-    inputs, dense = torch.cat([pooled.flatten(1), own], 1), tape.dense
-    hidden = relu(linear(inputs, dense["hidden"], dense["bias"]))
-    users = linear(inputs, dense["linear"]) + linear(hidden, dense["output"])
-    if settings.similarity == "cosine":
-        users = normalize(users, eps=1e-6) / settings.temperature
-    return users, gathered(tape, vectors, rows[: len(slots)]), dropped[rows[: len(slots)]]
+        supplied = [data.user_vectors.get(user, b"") for user in samples["user"].tolist()]
+        context = context + tape.embed(unpacked(supplied))
+
+    shape = len(samples), POOLS, present.shape[1]
+    shares, gates, items = np.empty(shape, np.float32), np.empty(shape, np.int64), np.zeros(present.shape, np.int64)
+    describe_history(np.ascontiguousarray(samples["weights"]), np.ascontiguousarray(samples["gaps"]), shares, gates)
+    items[present] = rows[len(slots) :]
+    used = np.flatnonzero(shares)  # most histories are short, so the empty places are left out
+    bags, places = np.divmod(used, shape[2])
+    pooled_rows, starts = on_device(items[bags // POOLS, places]), np.searchsorted(bags, np.arange(shape[0] * POOLS))
+
+    def pool(factors: Tensor) -> Tensor:
+        pooled = embedding_bag(pooled_rows, vectors, on_device(starts), mode="sum", per_sample_weights=factors)
+        return pooled.reshape(len(samples), POOLS, -1)
+
+    layers = {name: each.to(DEVICE) for name, each in tape.dense.items()}
+    shares_used, gates_used = on_device(shares.take(used)), on_device(gates.take(used))
+    drop = partial(dropout, settings.dropout if learning else 0, data.random)
+    users = encode(layers, pool, shares_used, gates_used, context.to(DEVICE), settings.user_length, drop)
+    return users, embedding(on_device(rows[: len(slots)]), vectors), dropped[rows[: len(slots)]]
+
+
+def dropout(rate: float, random: np.random.Generator, values: Tensor) -> Tensor:
+    """The mask comes from the training step's own generator, so a replay repeats and torch's is left to its user."""
+    if not rate:
+        return values
+    return values * on_device((random.random(values.shape, np.float32) >= rate) * np.float32(1 / (1 - rate)))
 
 
 def batch_loss(tape: Tape, data: TrainingData, settings: EmbeddingSettings, batch: Batch, learns: bool) -> Tensor:
@@ -86,11 +113,11 @@ def batch_loss(tape: Tape, data: TrainingData, settings: EmbeddingSettings, batc
     offsets = (batch.positives[:, None] == batch.negatives) * np.float32(losses.ABSENT)
     if settings.loss == "softmax":
         # An item that plays a new one goes without its popularity too, so content learns to predict that as well.
-        known = batch.offsets - batch.fame * dropped[: len(batch.fame)]
+        known = batch.offsets - batch.log_popularity * dropped[: len(batch.log_popularity)]
         offsets += known[size:] - known[:size, None]
-    positive, others = (users * positives).sum(1), torch.addmm(torch.from_numpy(offsets), users, negatives.T)
+    positive, others = (users * positives).sum(1), torch.addmm(on_device(offsets), users, negatives.T)
     if has_hard:
-        absent = torch.from_numpy((batch.hard == NOBODY) * np.float32(losses.ABSENT))
+        absent = on_device((batch.hard == NOBODY) * np.float32(losses.ABSENT))
         others = torch.cat([others, ((users * hard[0]).sum(1) + absent)[:, None]], 1)
     if settings.loss == "softmax":
         each = losses.sampled_softmax(positive, others)

@@ -1,4 +1,4 @@
-"""How the towers spend a round of training, and what they build for servers."""
+"""How the towers spend a training step, and what they build for servers."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,8 +10,8 @@ from freshrec.core.settings import Settings
 from freshrec.online_models.neural.weights import Weights
 from freshrec.online_models.structures.slots import NOBODY, State
 from freshrec.recall.loaded_model import LoadedTowers
+from freshrec.recall.two_tower.sequence import new_weights
 from freshrec.recall.two_tower.space import SLIGHT, Space, as_queries
-from freshrec.recall.two_tower.towers import new_weights
 from freshrec.training.loop import Trainer, TrainingData
 from freshrec.training.mining import HARD_RANKS, SampleWindow
 from freshrec.training.samples import LIKED
@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 
     from freshrec.training.tape import Tape
 
-WINDOW_SAMPLES = 8192  # samples
+WINDOW_SAMPLES = 8192
 BATCHES_A_WINDOW = 2
+REACHES = (0, 1, 0.25, 1)  # by turns, the latest share of all samples in which a window ends
 FEWEST_TO_JUDGE = 32
 MEASURING_QUERIES = 100
 
@@ -30,10 +31,10 @@ MEASURING_QUERIES = 100
 def sample_windows(data: TrainingData, batches: int) -> Iterator[tuple[np.ndarray, int]]:
     """Consecutive samples, and how many batches to draw from them.
 
-    They come by turns from all that is remembered and from what is new, and the last are the newest.
+    Late samples have had fewer training steps, so half of the windows are recent. The last is the newest.
     """
     for left in range(-(-batches // BATCHES_A_WINDOW) - 1, -1, -1):
-        reach = data.train_size if left % 2 else min(data.unseen, data.train_size) * bool(left)
+        reach = REACHES[left % len(REACHES)] * data.train_size
         stop = max(data.train_size - int(data.random.random() * reach), min(WINDOW_SAMPLES, data.train_size))
         yield (
             data.samples.span(max(stop - WINDOW_SAMPLES, 0), stop),
@@ -43,11 +44,13 @@ def sample_windows(data: TrainingData, batches: int) -> Iterator[tuple[np.ndarra
 
 class TowerTrainer(Trainer):
     name = LoadedTowers.name
+    averaging = 0.7
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._towers = settings.embedding
         self.wants_impressions = self._towers.shown != "ignored" or self._towers.hard > 0
+        self.idle_passes = self._towers.idle_passes
         self._previous: Space | None = None  # kept only to mine hard negatives
 
     def new_weights(self) -> Weights:
@@ -95,7 +98,7 @@ class TowerTrainer(Trainer):
         from freshrec.training.tower_loss import towers
 
         tape = Tape(space.weights, self._towers)
-        return towers(tape, data, self._towers, samples, np.zeros(0, np.int32), 0)[0].detach().numpy()
+        return towers(tape, data, self._towers, samples, np.zeros(0, np.int32), 0)[0].numpy(force=True)
 
     def _ranked(
         self,

@@ -12,7 +12,7 @@ from freshrec.online_models.structures.slots import NOBODY, State
 from freshrec.recall.tdm.item_tree import ItemTree, arrange
 from freshrec.recall.tdm.loaded import LoadedTree
 from freshrec.recall.tdm.network import new_tree_weights
-from freshrec.recall.two_tower.towers import item_vectors
+from freshrec.recall.two_tower.towers import item_sums
 from freshrec.training.loop import Trainer, TrainingData
 from freshrec.training.samples import LIKED
 from freshrec.training.tower_trainer import FEWEST_TO_JUDGE, WINDOW_SAMPLES, sample_windows
@@ -67,7 +67,7 @@ class TreeTrainer(Trainer):
         """Rebuilds the tree, so that items with similar vectors get nearby leaves."""
         catalogue = data.catalogue
         keys = catalogue.keys[1:]
-        vectors = item_vectors(weights, False, keys, data.contents[1:])
+        vectors = item_sums(weights, keys, data.contents[1:])
         before = data.random.random(len(keys))
         if self._tree:
             old = self._tree.leaves(keys)

@@ -26,14 +26,19 @@ class TrainingSettings(Section):
 
 
 class EmbeddingSettings(TrainingSettings):
+    dimensions: Annotated[int, Meta(ge=4, le=512)] = 64
+    rate: Positive = 1.0
+    decay: NonNegative = 0.006
     budget: Count = 300_000
-    hidden: Annotated[int, Meta(ge=1, le=4096)] = 32
+    idle_passes: NonNegative = 30.0
+    dropout: Annotated[float, Meta(ge=0, le=0.9)] = 0.35
+    hidden: Annotated[int, Meta(ge=1, le=4096)] = 64
     similarity: Literal["dot", "cosine"] = "dot"
     temperature: Positive = 0.15
     loss: Literal["softmax", "bpr", "hinge"] = "softmax"
     margin: Positive = 1.0
     log_q: bool = True
-    negatives: Annotated[int, Meta(ge=1, le=8192)] = 128
+    negatives: Annotated[int, Meta(ge=1, le=8192)] = 256
     popularity_power: Annotated[float, Meta(ge=0, le=2)] = 0.75
     downsample: Share = 0.0
     hard: Share = 0.0
@@ -41,3 +46,8 @@ class EmbeddingSettings(TrainingSettings):
     index: Literal["ivf", "hnsw", "lsh", "exact"] = "ivf"
     exact_below: Annotated[int, Meta(ge=256)] = 30_000
     index_recall: Share = 0.97
+
+    @property
+    def user_length(self) -> float:
+        """What a user's vector is scaled to, or 0 if it keeps its own length."""
+        return 1 / self.temperature if self.similarity == "cosine" else 0.0

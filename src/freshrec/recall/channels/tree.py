@@ -16,7 +16,7 @@ from freshrec.online_models.counts.cohorts import context_cohorts, phase_cohort
 from freshrec.online_models.neural.bags import padded
 from freshrec.recall.candidates import Candidates
 from freshrec.recall.channel import Channel, Signal
-from freshrec.recall.request import RequestContext, history_length
+from freshrec.recall.request import RequestContext
 from freshrec.recall.tdm.loaded import LoadedTree
 from freshrec.recall.tdm.network import Users, preferences, windows
 
@@ -26,7 +26,7 @@ class BeamSearch:
 
     def __init__(self, served: LoadedTree, request: RequestContext) -> None:
         self._models, self._dense, self.tree = served.models, served.weights.dense, served.tree
-        liked = request.liked[: min(served.settings.tree.history, history_length(served.settings))]
+        liked = request.liked[: served.settings.tree.history]
         liked = liked if len(liked) else np.zeros(1, liked.dtype)
         cohorts = [phase_cohort(request.phase), *context_cohorts(request.context, request.user_state.fields)]
         self._user = Users(

@@ -17,7 +17,7 @@ from freshrec.recall.catalogue_snapshot import content_of
 from freshrec.recall.loaded_model import REFRESH_ITEMS, LoadedModel, Version
 from freshrec.recall.tdm.item_tree import ItemTree
 from freshrec.recall.tdm.network import new_tree_weights
-from freshrec.recall.two_tower.towers import item_vectors
+from freshrec.recall.two_tower.towers import item_sums
 
 MAX_WAITING = 1 << 16  # changes; an item that is pushed out gets its leaf with the next version
 REWEIGH_SHARE = 16  # popularity is summed up the tree after one click for this many items
@@ -90,7 +90,7 @@ class LoadedTree(LoadedModel):
         keys = np.array([key], np.uint64)
         slot = self.models.catalogue.slots.find(keys)[0]
         if slot != NOBODY and len(self.tree.leaf_of) < 2 * self.settings.limits.items:
-            vectors = item_vectors(self.weights, False, keys, [content_of(self.models.fields.packed[slot])])
+            vectors = item_sums(self.weights, keys, [content_of(self.models.fields.packed[slot])])
             self.tree.place(key, vectors[0], beside)
 
     def _weigh(self) -> None:

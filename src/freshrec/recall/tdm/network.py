@@ -15,7 +15,12 @@ from freshrec.core.settings.tree import TreeSettings
 from freshrec.online_models.neural.attention import Array, activations, new_attention, relu
 from freshrec.online_models.neural.table import Table
 from freshrec.online_models.neural.weights import Weights
-from freshrec.recall.two_tower.towers import POOLS, share_history
+from freshrec.online_models.structures.kernels import kernel
+from freshrec.recall.two_tower.towers import SESSION_GAP
+
+LAST, SESSION, PROFILE = range(3)
+POOLS = 3
+FADE = 0.75  # of an item's share in the session, with each later click
 
 
 class Users(NamedTuple):
@@ -38,10 +43,27 @@ def new_tree_weights(settings: TreeSettings, seed: int) -> Weights:
 
 
 def windows(weights: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-    """The paper's time windows are the towers' pools: the last item, the session and the whole history."""
+    """The paper's time windows are three pools here: the last item, the session and the whole history."""
     shares = np.empty((len(weights), POOLS, weights.shape[1]), np.float32)
     share_history(np.ascontiguousarray(weights), np.ascontiguousarray(gaps), shares)
     return shares
+
+
+@kernel
+def share_history(weights: np.ndarray, gaps: np.ndarray, shares: np.ndarray) -> None:
+    """Each item's share in each pool. All is by [user, place], newest first; a weight of zero marks no item."""
+    for user in range(len(weights)):
+        session = profile = 1e-9
+        fade = 1.0
+        for place in range(weights.shape[1]):
+            weight = weights[user, place]
+            shares[user, LAST, place] = place == 0 and weight > 0
+            shares[user, SESSION, place] = weight * fade * (gaps[user, place] < SESSION_GAP)
+            shares[user, PROFILE, place] = weight
+            session, profile, fade = session + shares[user, SESSION, place], profile + weight, fade * FADE
+        for place in range(weights.shape[1]):
+            shares[user, SESSION, place] /= session
+            shares[user, PROFILE, place] /= profile
 
 
 def preferences(dense: Mapping[str, Array], users: Users, nodes: Array) -> Array:

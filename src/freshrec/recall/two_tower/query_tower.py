@@ -14,7 +14,7 @@ from freshrec.online_models.neural.content import ngrams
 from freshrec.online_models.structures.slots import NOBODY
 from freshrec.recall.two_tower.space import MAX_LATE, SLIGHT, Space, as_queries
 
-BIAS = 4.0  # so a query answers to nothing until clicks have taught it
+BIAS = 4.0  # so a query answers to nothing until clicks have trained it
 PERSONAL = 0.25  # the part of the user's vector
 FAMILIAR = 0.4  # the share of a query's features that must have been trained
 NEAR_BEST = 3.0  # a match is within this of the best one's log-odds

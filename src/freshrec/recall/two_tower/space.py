@@ -13,7 +13,7 @@ from freshrec.online_models.structures.kernels import counter, kernel, resized
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, Slots, State, admit, renumbering
 from freshrec.recall.catalogue_snapshot import CatalogueSnapshot, chunks, content_of, digests_of
 from freshrec.recall.two_tower.index import Index
-from freshrec.recall.two_tower.towers import item_vectors, user_tower
+from freshrec.recall.two_tower.towers import item_sums, item_tower
 
 PARTITIONS = ("warm", "cold")
 SLIGHT = 1e-3  # the weight of popularity in a search for near items: enough to probe the most popular
@@ -36,8 +36,8 @@ class Space:
     def __init__(self, weights: Weights, settings: EmbeddingSettings, budget: int) -> None:
         """With no items yet. It holds `budget` at most."""
         self.weights, self._settings = weights, settings
-        self.tower = user_tower(weights, settings)
-        self.width = len(self.tower.linear)
+        self.length = settings.user_length
+        self.width = weights.table.arrays.vectors.shape[1]
         # Items with no feedback have an index of their own, or popular ones would crowd them out of every search.
         self.partitions: dict[str, IndexPartition] = {}
         self._slots = Slots(2 * budget)  # room for a whole catalogue beside the items that have since been evicted
@@ -53,7 +53,7 @@ class Space:
         keys, vectors = catalogue.keys[slots], np.empty((len(slots), width + 1), np.float32)
         for part in chunks(len(slots)):
             some = [contents[slot] for slot in slots[part].tolist()]
-            vectors[part, :width] = item_vectors(self.weights, self.tower.length > 0, keys[part], some)
+            vectors[part, :width] = self._embed(keys[part], some)
         placed = vectors[:, :width].any(axis=1)
         slots, keys, vectors = slots[placed], keys[placed], vectors[placed]
         self._fill(keys, vectors[:, :width], catalogue.digests[slots])
@@ -76,7 +76,7 @@ class Space:
 
     def put(self, keys: np.ndarray, packed: list[bytes | None]) -> None:
         """Embeds new or changed items with this version's towers."""
-        vectors = item_vectors(self.weights, self.tower.length > 0, keys, [content_of(each) for each in packed])
+        vectors = self._embed(keys, [content_of(each) for each in packed])
         digests, done = digests_of(packed), 0
         while (done := _put(self.arrays, self._digests, keys, vectors, digests, done)) < len(keys):
             size, stay = len(self._slots), self._slots.make_room()
@@ -88,14 +88,14 @@ class Space:
 
     def dump(self) -> State:
         """As it was built: whoever loads it embeds the later items."""
-        state = self._built | {"length": np.array(self.tower.length)}
+        state = self._built | {"length": np.array(self.length)}
         for name, (index, keys) in self.partitions.items():
             state |= prefixed(name, index.dump() | {"keys": keys})
         return state
 
     def load(self, state: State) -> Self:
         """The similarity is the trainer's, whatever this process's settings say."""
-        self.tower = self.tower._replace(length=float(state["length"]))
+        self.length = float(state["length"])
         self._fill(state["keys"], state["vectors"], state["digests"])
         for name in PARTITIONS:
             if partition := under(name, state):
@@ -103,6 +103,9 @@ class Space:
                     Index.loaded(partition, self._settings.threads), partition["keys"]
                 )
         return self
+
+    def _embed(self, keys: np.ndarray, contents: list[bytes]) -> np.ndarray:
+        return item_tower(item_sums(self.weights, keys, contents), self.length > 0)
 
     def _fill(self, keys: np.ndarray, vectors: np.ndarray, digests: np.ndarray) -> None:
         def after_nobody(array: np.ndarray) -> np.ndarray:
