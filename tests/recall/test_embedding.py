@@ -102,7 +102,7 @@ def test_context_and_a_supplied_vector_steer_a_user_with_no_history():
 
 
 def test_hidden_items_leave_and_a_narrow_filter_fills_the_list():
-    others = [item(f"x{n}", T0, topic="misc", partition=f"s{n % 100}") for n in range(1500)]
+    others = [item(f"x{n}", T0, topic="misc", shelf=f"s{n % 100}") for n in range(1500)]
     recommender = trained(others + site(), exact_below=256)
     assert status(recommender)["index"] == "ivf"
     first, second = recalled(recommender, ["sea1"], 2)

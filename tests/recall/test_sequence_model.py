@@ -1,5 +1,7 @@
 """The user tower's sequence model: its formula, its histories and its training schedule."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -84,7 +86,7 @@ def test_it_learns_which_item_comes_next_and_not_only_which_go_together():
 def idle_steps(losses):
     """How many idle training steps follow a first one, if the held-out loss takes these values."""
     loop = TrainingLoop(TowerTrainer(make_settings({"embedding": {"idle_passes": 1000}})), None)
-    pairs = iter([torch.tensor(loss) for old, new in zip(losses, losses[1:], strict=False) for loss in (new, old)])
+    pairs = iter([torch.tensor(loss) for old, new in pairwise(losses) for loss in (new, old)])
     loop.trainer.losses, loop.trainer.build = lambda *_: iter(()), lambda *_: {}
     loop.trainer.trial = lambda _: lambda _: next(pairs)
     data, steps = TrainingData(None, 1024, None, [], {}, None), 0

@@ -45,7 +45,7 @@ class UserQuery(NamedTuple):
     query: np.ndarray  # [1, width + 1]: the user's vector, then the weight of log popularity
     direction: np.ndarray  # the direction of their history
     scales: np.ndarray  # see `weigh_scales`
-    totals: np.ndarray  # the denominator of each softmax
+    totals: np.ndarray  # the denominator of each softmax, then the affinity from which the others are measured
 
 
 class EmbeddingView(NamedTuple):
@@ -86,7 +86,7 @@ class Embedding(Channel):
             return
         slots, popularity, own = models.catalogue.slots.arrays, models.popularity.arrays, own_cells(request)
         inputs = user_inputs(space, slots.key, request, own)
-        user = UserQuery(np.empty((1, space.width + 1), np.float32), inputs.direction, np.empty(SCALES + 1), np.ones(2))
+        user = UserQuery(np.empty((1, space.width + 1), np.float32), inputs.direction, np.empty(SCALES + 1), np.ones(3))
         vector, weight = (user_vector(space, inputs), 1) if request.ordered else (inputs.direction, SLIGHT)
         user.query[0, :-1], user.query[0, -1] = vector, weight
         weigh_scales(popularity, models.latest, len(models.catalogue), user.scales)
@@ -172,7 +172,7 @@ def _fill_signals(view: EmbeddingView, slot: int, signals: np.ndarray) -> None:
         affinity += vector[column] * user.query[0, column]
         nearness += vector[column] * user.direction[column]
         square += vector[column] * vector[column]
-    lift = math.exp(np.float32(min(max(float(affinity), -20.0), 20.0)))
+    lift = math.exp(np.float32(min(max(affinity - user.totals[-1], -40.0), 20.0)))
     cosine = max(float(nearness), 0.0) / math.sqrt(square + 1e-12)
     signals[_CHANCE] = click_prior(view.popularity, user.scales, slot) * lift / user.totals[_CHANCE]
     lifetime = np.float32(view.counts[slot].sum() + 0.3) ** np.float32(LIFETIME_POWER)
@@ -199,6 +199,8 @@ def _widen(view: EmbeddingView, keys: np.ndarray, candidate_set: CandidateArrays
 def _gather(view: EmbeddingView, keys: np.ndarray, heap: np.ndarray, candidate_set: CandidateArrays) -> None:
     """The softmax is over the index's results, the leaders, and the best of the items embedded since the build."""
     space, signals = view.space, candidate_set.signals[:, view.column :]
+    best = keys[0] if len(keys) else view.catalogue.key[view.popularity.leaders[SCALES - 1, 0]]
+    view.user.totals[-1] = dot(space.vectors[find(space.slots, best)], view.user.query[0])  # so that no lift overflows
     _widen(view, keys, candidate_set)
     for scale in range(SCALES):
         for rank in range(LEADERS):
