@@ -145,3 +145,11 @@ def test_every_tensor_of_the_loss_is_on_the_chosen_device(monkeypatch):
     monkeypatch.setattr(tower_loss, "DEVICE", torch.device("meta"))
     loss = next(trainer.losses(Tape(trainer.new_weights(), recommender.settings.embedding), data, 1))
     assert loss.device.type == "meta"
+
+
+def test_repeats_and_dislikes_add_nothing_to_long_run_popularity():
+    events = [click("u", "once", T0), *[click("v", "often", T0 + n) for n in range(50)]]
+    events += [click(f"w{n}", "often", T0 + 60, "dislike") for n in range(20)]
+    space = trained(events + site(2048)).runtime.scorer.models.attachments["embedding"].space
+    clicks = dict(zip(space.dump()["keys"].tolist(), space.dump()["clicks"].tolist(), strict=True))
+    assert [clicks[key] for key in keys_of(["once", "often"]).tolist()] == [1, 1]

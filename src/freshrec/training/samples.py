@@ -87,6 +87,12 @@ class Samples:
         rows = self._ring[first : first + stop - start]
         return rows if len(rows) == stop - start else np.concatenate([rows, self._ring[: stop - start - len(rows)]])
 
+    def liked(self) -> tuple[np.ndarray, np.ndarray]:
+        """The item and the weight of each sample of positive feedback, in no order."""
+        rows = self._ring[: len(self)]
+        is_liked = rows["kind"] == LIKED
+        return rows["item"][is_liked], rows["weight"][is_liked]
+
     def _add_feedback(self, run: list[changes.Feedback]) -> None:
         rows = np.frombuffer(b"".join([each.rows for each in run]), changes.FEEDBACK_ROW)
         preceding = np.frombuffer(b"".join([each.preceding for each in run]), changes.PRECEDING)

@@ -80,7 +80,9 @@ class TowerTrainer(Trainer):
 
     def build(self, weights: Weights, data: TrainingData) -> State:
         space = Space(weights, self._towers, self.settings.limits.items)
-        space.embed_all(data.catalogue, data.contents, partial(self._typical_users, space, data))
+        items, amounts = data.samples.liked()
+        clicks = np.bincount(data.catalogue.find(items), amounts, data.catalogue.size)
+        space.embed_all(data.catalogue, data.contents, clicks, partial(self._typical_users, space, data))
         self._previous = space if self._towers.hard and "warm" in space.partitions else None
         return space.dump()
 

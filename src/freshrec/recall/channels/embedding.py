@@ -2,8 +2,8 @@
 
 signal(j) = softmax over the retrieved items of (user vector · item vector(j) + log popularity(j))
 
-It gives that signal twice: with the popularity now, and with that of the item's whole life, which on a quiet site is
-the steadier estimate. The blend learns how far to trust each.
+It gives that signal twice: with the popularity now, and with the root of the item's clicks among all training
+samples, which on a quiet site is the steadier estimate. The blend learns how far to trust each.
 """
 
 import math
@@ -34,8 +34,7 @@ LEADERS = 32  # of each half-life, scored beside them: the index knows only the 
 MOST_SCORED = 3000  # without the index, behind a narrow filter
 COLD_SHARE = 5  # one offer in this many goes to an item with no feedback
 SUPPLIED = Signal("near in supplied embedding", likeness=1)
-LIFETIME_POWER = 0.5  # flattens lifetime counts, which favour old items
-_CHANCE, _LIFETIME_CHANCE, _NEARNESS, _SUPPLIED = range(4)
+_CHANCE, _LONG_RUN_CHANCE, _NEARNESS, _SUPPLIED = range(4)
 _NO_KEYS = np.zeros(0, np.uint64)
 
 
@@ -52,7 +51,6 @@ class EmbeddingView(NamedTuple):
     user: UserQuery
     space: SpaceArrays
     catalogue: SlotArrays
-    counts: np.ndarray  # of all feedback, by [slot, type]
     popularity: PopularityArrays
     column: int
 
@@ -70,7 +68,7 @@ class Embedding(Channel):
 
     @classmethod
     def signals(cls, settings: Settings) -> list[Signal]:
-        chances = [Signal("towers", share=0.2), Signal("towers, lifetime", share=0.2)]
+        chances = [Signal("towers", share=0.2), Signal("towers, long run", share=0.2)]
         signals = [*chances, Signal("near in embedding", likeness=0.05, by_content=True), SUPPLIED]
         return signals if settings.embedding.enabled else []
 
@@ -90,7 +88,7 @@ class Embedding(Channel):
         vector, weight = (user_vector(space, inputs), 1) if request.ordered else (inputs.direction, SLIGHT)
         user.query[0, :-1], user.query[0, -1] = vector, weight
         weigh_scales(popularity, models.latest, len(models.catalogue), user.scales)
-        view = EmbeddingView(user, space.arrays, slots, models.catalogue.counts, popularity, self.column)
+        view = EmbeddingView(user, space.arrays, slots, popularity, self.column)
         request.channel_state[self.name] = EmbeddingState(supplied, space, view)
         # For an unknown user the most popular items are enough.
         found = _search(space, user.query, 1) if len(request.liked) or len(own) else _NO_KEYS
@@ -157,7 +155,7 @@ def _search(space: Space, query: np.ndarray, depth: int) -> np.ndarray:
 def _prefetch_item(view: EmbeddingView, slot: int) -> None:
     row = find(view.space.slots, view.catalogue.key[slot])
     prefetch(view.popularity.levels, slot)
-    prefetch(view.counts, slot)
+    prefetch(view.space.clicks, row)
     for column in range(0, len(view.user.direction), 16):  # a cache line at a time
         prefetch(view.space.vectors[row], column)
     prefetch(view.space.vectors, row + 1)
@@ -166,7 +164,8 @@ def _prefetch_item(view: EmbeddingView, slot: int) -> None:
 @kernel
 def _fill_signals(view: EmbeddingView, slot: int, signals: np.ndarray) -> None:
     """The chance is above zero, so zero in the candidate set means that an item is not yet scored."""
-    user, vector = view.user, view.space.vectors[find(view.space.slots, view.catalogue.key[slot])]
+    row = find(view.space.slots, view.catalogue.key[slot])
+    user, vector = view.user, view.space.vectors[row]
     affinity = nearness = square = np.float32(0)
     for column in range(len(vector)):
         affinity += vector[column] * user.query[0, column]
@@ -175,8 +174,8 @@ def _fill_signals(view: EmbeddingView, slot: int, signals: np.ndarray) -> None:
     lift = math.exp(np.float32(min(max(affinity - user.totals[-1], -40.0), 20.0)))
     cosine = max(float(nearness), 0.0) / math.sqrt(square + 1e-12)
     signals[_CHANCE] = click_prior(view.popularity, user.scales, slot) * lift / user.totals[_CHANCE]
-    lifetime = np.float32(view.counts[slot].sum() + 0.3) ** np.float32(LIFETIME_POWER)
-    signals[_LIFETIME_CHANCE], signals[_NEARNESS] = lifetime * lift / user.totals[_LIFETIME_CHANCE], cosine**3
+    long_run = math.sqrt(view.space.clicks[row] + 0.3)
+    signals[_LONG_RUN_CHANCE], signals[_NEARNESS] = long_run * lift / user.totals[_LONG_RUN_CHANCE], cosine**3
 
 
 @kernel
@@ -212,7 +211,7 @@ def _gather(view: EmbeddingView, keys: np.ndarray, heap: np.ndarray, candidate_s
     for place in range(len(heap)):
         if heap[place]["id"] != EMPTY:
             _score_once(view, find(view.catalogue, space.slots.key[heap[place]["id"]]), candidate_set)
-    for signal in (_CHANCE, _LIFETIME_CHANCE):
+    for signal in (_CHANCE, _LONG_RUN_CHANCE):
         total = 1e-30
         for row in range(1, candidate_set.size[0]):
             total += signals[row, signal]
@@ -269,4 +268,4 @@ def _score(view: EmbeddingView, candidates: Candidates) -> None:
         signals = candidates.signals[index, view.column :]
         if signals[_CHANCE] == 0:
             _fill_signals(view, candidates.slots[index], signals)
-        signals[_CHANCE], signals[_LIFETIME_CHANCE] = min(signals[_CHANCE], 1), min(signals[_LIFETIME_CHANCE], 1)
+        signals[_CHANCE], signals[_LONG_RUN_CHANCE] = min(signals[_CHANCE], 1), min(signals[_LONG_RUN_CHANCE], 1)

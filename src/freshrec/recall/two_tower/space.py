@@ -23,6 +23,7 @@ MAX_LATE = 1 << 14  # items embedded since the index was built that are searched
 class SpaceArrays(NamedTuple):
     slots: SlotArrays  # gives each item's row
     vectors: np.ndarray
+    clicks: np.ndarray  # the summed weight of each item's training samples
     late: np.ndarray  # a ring of rows
     late_count: np.ndarray
 
@@ -42,12 +43,14 @@ class Space:
         self.partitions: dict[str, IndexPartition] = {}
         self._slots = Slots(2 * budget)  # room for a whole catalogue beside the items that have since been evicted
         none = np.zeros(0, np.uint64)
-        self._fill(none, np.zeros((0, self.width), np.float32), none)
+        self._fill(none, np.zeros((0, self.width), np.float32), none, np.zeros(0))
 
     def __len__(self) -> int:
         return len(self._slots) - 1
 
-    def embed_all(self, catalogue: CatalogueSnapshot, contents: list[bytes], users: Callable[[], np.ndarray]) -> None:
+    def embed_all(
+        self, catalogue: CatalogueSnapshot, contents: list[bytes], clicks: np.ndarray, users: Callable[[], np.ndarray]
+    ) -> None:
         """The index has one more column, for log popularity, so that it finds the likeliest items for `users`."""
         slots, width = catalogue.visible(), self.width
         keys, vectors = catalogue.keys[slots], np.empty((len(slots), width + 1), np.float32)
@@ -56,7 +59,7 @@ class Space:
             vectors[part, :width] = self._embed(keys[part], some)
         placed = vectors[:, :width].any(axis=1)
         slots, keys, vectors = slots[placed], keys[placed], vectors[placed]
-        self._fill(keys, vectors[:, :width], catalogue.digests[slots])
+        self._fill(keys, vectors[:, :width], catalogue.digests[slots], clicks[slots])
         scales, chances = np.empty(SCALES + 1), np.empty(len(slots))
         weigh_scales(catalogue.popularity, catalogue.latest, catalogue.size, scales)
         fill_click_priors(catalogue.popularity, scales, slots, chances)
@@ -81,7 +84,8 @@ class Space:
         while (done := _put(self.arrays, self._digests, keys, vectors, digests, done)) < len(keys):
             size, stay = len(self._slots), self._slots.make_room()
             late = renumbering(stay, size)[self.arrays.late]
-            self._hold(self.arrays._replace(vectors=self.arrays.vectors[stay], late=late), self._digests[stay])
+            kept = self.arrays._replace(vectors=self.arrays.vectors[stay], clicks=self.arrays.clicks[stay], late=late)
+            self._hold(kept, self._digests[stay])
 
     def vectors_of(self, keys: np.ndarray) -> np.ndarray:
         return self.arrays.vectors[self._slots.find(keys)]
@@ -96,7 +100,7 @@ class Space:
     def load(self, state: State) -> Self:
         """The similarity is the trainer's, whatever this process's settings say."""
         self.length = float(state["length"])
-        self._fill(state["keys"], state["vectors"], state["digests"])
+        self._fill(state["keys"], state["vectors"], state["digests"], state.get("clicks", np.zeros(len(state["keys"]))))
         for name in PARTITIONS:
             if partition := under(name, state):
                 self.partitions[name] = IndexPartition(
@@ -107,19 +111,21 @@ class Space:
     def _embed(self, keys: np.ndarray, contents: list[bytes]) -> np.ndarray:
         return item_tower(item_sums(self.weights, keys, contents), self.length > 0)
 
-    def _fill(self, keys: np.ndarray, vectors: np.ndarray, digests: np.ndarray) -> None:
+    def _fill(self, keys: np.ndarray, vectors: np.ndarray, digests: np.ndarray, clicks: np.ndarray) -> None:
         def after_nobody(array: np.ndarray) -> np.ndarray:
             return np.concatenate([np.zeros((1, *array.shape[1:]), array.dtype), array])
 
         self._slots.load({"key": after_nobody(keys), "active": np.zeros(len(keys) + 1, np.int64)})
-        arrays = SpaceArrays(self._slots.arrays, after_nobody(vectors), np.zeros(MAX_LATE, np.int32), counter())
+        clicks, late = clicks.astype(np.float32), np.zeros(MAX_LATE, np.int32)
+        arrays = SpaceArrays(self._slots.arrays, after_nobody(vectors), after_nobody(clicks), late, counter())
         self._hold(arrays, after_nobody(digests))
         rows = slice(1, len(keys) + 1)
-        self._built = {"keys": keys, "vectors": self.arrays.vectors[rows], "digests": digests}
+        self._built = {"keys": keys, "vectors": self.arrays.vectors[rows], "digests": digests, "clicks": clicks}
 
     def _hold(self, arrays: SpaceArrays, digests: np.ndarray) -> None:
         capacity = self._slots.capacity
-        self.arrays = arrays._replace(slots=self._slots.arrays, vectors=resized(arrays.vectors, capacity))
+        vectors, clicks = resized(arrays.vectors, capacity), resized(arrays.clicks, capacity)
+        self.arrays = arrays._replace(slots=self._slots.arrays, vectors=vectors, clicks=clicks)
         self._digests = resized(digests, capacity)
 
 
