@@ -4,12 +4,12 @@ import json
 import logging
 
 import httpx
-from tests.test_tree import visits
 
 from freshrec import Client
 from freshrec.core.config import make_settings
 from freshrec.training.loop import LASTING_REFUSALS, NOT_FINITE, WORSE, TrainingData, TrainingLoop
 from freshrec.training.tower_trainer import TowerTrainer
+from tests.recall.test_tree import visits
 from tests.serving_support import serve_command
 from tools.cluster import eventually
 
