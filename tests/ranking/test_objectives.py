@@ -150,6 +150,18 @@ def test_a_baskets_value_is_shared_by_price_and_an_unsold_item_is_judged_by_its_
     assert expected(recommender, "value", *prices) == pytest.approx([500, 10, 100], rel=0.05)
 
 
+def test_where_items_convert_and_earn_alike_neither_luck_nor_a_price_sets_them_apart():
+    random, items, events = np.random.default_rng(0), [f"i{n}" for n in range(30)], []
+    for number, item in enumerate(items):
+        events.append({"type": "item", "item": item, "fields": {"price": 1.2**number}})
+        events += [event("click", f"{item}-{user}", item, START) for user in range(40)]
+        events += [
+            event("purchase", f"{item}-{user}", item, START, value=25) for user in range(random.binomial(40, 0.15))
+        ]
+    values = np.array(expected(ingested(events), "value", *items))
+    assert values.std() < 0.15 * values.mean()
+
+
 def test_recall_reaches_an_item_that_earns_and_is_seldom_clicked():
     clicks = [event("click", f"{item}-{user}", f"p{item}", START) for item in range(400) for user in range(13)]
     recommender = ingested(orders("gem", 3, 80, START - 2 * DAY), clicks)

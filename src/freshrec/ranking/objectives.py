@@ -10,13 +10,15 @@ visit has had little time to convert, so it counts only by the chance that its c
 import numpy as np
 
 from freshrec.core.objectives import VALUE
-from freshrec.online_models.counts.conversions import DELAYS, MOST_PUBLIC, median
+from freshrec.online_models.counts.conversions import DELAYS, MOST_PUBLIC, median, price_ratio
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.slots import NOBODY
 from freshrec.recall.eligibility import Eligibility
 
 PRIOR_CONVERSIONS = 2.0  # the weight of the site's rate in an item's
 MOST_PRIOR_VISITS = 100.0  # and its limit, so that an item can stand out where conversions are rare
+MOST_SHRINKAGE = 10.0  # how many times that weight grows where items prove to convert alike
+_DOUBT = 20.0  # the evidence that it takes to show so, as a sum of squared expected conversions
 PRIOR_ORDERS = 1.0  # the weight of the usual value in an item's
 PRIOR_IMPRESSIONS = 50.0  # the weight of the site's click rate in an item's, for recall
 LEAST_SHARE = 1e-4  # of its usual value that an item keeps, so that refunds leave scores above zero
@@ -77,7 +79,8 @@ def _left(models: SharedModels, rows: np.ndarray) -> np.ndarray:
 
 def _rates(models: SharedModels, column: int, slots: np.ndarray) -> np.ndarray:
     """Direct conversions tell nothing of what a list earns, so they count only on a site with no impressions."""
-    arrays, rows = models.conversions.arrays, np.append(slots, NOBODY)
+    leaders, size = models.popularity.arrays.leaders[-1], len(slots)
+    arrays, rows = models.conversions.arrays, np.concatenate([slots, leaders[leaders != NOBODY], [NOBODY]])
     visits, outcomes, delays = arrays.visits[rows], arrays.outcomes[column, rows], arrays.types[column]["delays"]
     direct, left = not models.counters["shown",], _left(models, visits)
     ages = np.maximum(models.latest - visits["time"], 0)
@@ -86,14 +89,22 @@ def _rates(models: SharedModels, column: int, slots: np.ndarray) -> np.ndarray:
     trials = np.maximum((visits["attributed"] + direct * visits["direct"]) * left - pending, converted)
     site_rate, known = (converted[-1] + 0.5) / (trials[-1] + 1), slots != NOBODY
     prior = min(PRIOR_CONVERSIONS / site_rate, MOST_PRIOR_VISITS)
-    return (known * converted[:-1] + prior * site_rate) / (known * trials[:-1] + prior)
+    prior *= _shrinkage(converted[size:-1], site_rate * trials[size:-1], site_rate)
+    return (known * converted[:size] + prior * site_rate) / (known * trials[:size] + prior)
+
+
+def _shrinkage(converted: np.ndarray, expected: np.ndarray, site_rate: float) -> float:
+    """Empirical Bayes by the method of moments: how much less the popular items' rates vary than the prior assumes."""
+    assumed, excess = 1 / PRIOR_CONVERSIONS, ((converted - expected) ** 2 - expected * (1 - site_rate)).sum()
+    variance = (excess + _DOUBT * assumed) / (expected @ expected + _DOUBT)
+    return assumed / min(max(variance, assumed / MOST_SHRINKAGE), assumed)
 
 
 def _values(models: SharedModels, column: int, slots: np.ndarray) -> np.ndarray:
     """The mean value of a conversion, less refunds."""
     _, outcomes, types, _ = models.conversions.arrays
     site, own = outcomes[column, NOBODY], outcomes[column, slots]
-    usual = models.conversions.prices(slots) * median(types[column]["ratios"])
+    usual = models.conversions.prices(slots) * price_ratio(types[column])
     usual[usual == 0] = median(types[column]["values"])
     left = _left(models, own) * (slots != NOBODY)
     public = own["public_value"]

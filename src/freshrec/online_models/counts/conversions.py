@@ -138,6 +138,23 @@ def median(histogram: np.ndarray) -> float:
 
 
 @kernel
+def price_ratio(of_type: np.void) -> float:
+    """The median ratio of value to price. Zero if values vary less than it does, so that prices tell nothing."""
+    return median(of_type["ratios"]) if _spread(of_type["ratios"]) <= _spread(of_type["values"]) + 1 else 0.0
+
+
+@kernel
+def _spread(histogram: np.ndarray) -> float:
+    """The standard deviation, in bins."""
+    total, first, second = 1e-30, 0.0, 0.0
+    for place in range(_BINS):
+        total += histogram[place]
+        first += histogram[place] * place
+        second += histogram[place] * place * place
+    return math.sqrt(max(second / total - (first / total) ** 2, 0.0))
+
+
+@kernel
 def _bin(value: float) -> int:
     return int(min(max(math.log2(value) * _BINS_AN_OCTAVE + _BINS // 2 + 0.5, 0), _BINS - 1))
 
@@ -240,7 +257,7 @@ def _capped(of_type: np.void, outcome: np.void, conversion: np.void, price: floa
     """What a value counts for. It is NaN for a feedback key's value while there is nothing to judge it by."""
     value, is_trusted, usual = conversion["value"], conversion["trust"] == TRUSTED, 0.0
     if of_type["trusted_values"] + (0 if is_trusted else of_type["public_values"]) >= FEWEST_VALUES:
-        usual = price * median(of_type["ratios"]) or median(of_type["values"])
+        usual = price * price_ratio(of_type) or median(of_type["values"])
     if value <= 0:  # a refund takes back no more than its order can have counted for
         return max(value, -max(outcome["largest"], usual))
     if is_trusted or not conversion["is_sibling"]:  # one basket must not move the medians
