@@ -12,17 +12,21 @@ from freshrec.core.settings import Settings
 from freshrec.engine.feedback import FeedbackRun
 from freshrec.engine.journal import Journal
 from freshrec.engine.list_examples import ListTrainer
+from freshrec.engine.public import impression_weight
 from freshrec.engine.sampling import is_sampled
 from freshrec.engine.user_cache import Users
 from freshrec.engine.users import Notes, ShownList
 from freshrec.engine.variants import Variants
 from freshrec.online_models.catalogue.list_fields import ListFields
-from freshrec.online_models.changes import LabelledList, Searched, Shown
+from freshrec.online_models.changes import Clicked, LabelledList, Searched, Shown
+from freshrec.online_models.counts.click_rates import packed_buckets
 from freshrec.online_models.linear.label_join import LabelJoin
 from freshrec.online_models.linear.labelled_lists import erased, outcomes_of
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.users.impressions import mark_of
+from freshrec.online_models.users.profile import Profile
 from freshrec.ranking.scoring import Scorer
+from freshrec.recall.exposure import exposure_of, record_list
 from freshrec.recall.request import RequestContext
 
 KEPT_LISTS, KEPT_ITEMS = 64, 256  # of a user's latest impressions; the newest list is always kept whole
@@ -39,6 +43,8 @@ class Impressions:
         self._list_trainer = ListTrainer(models, journal)
         self.join = LabelJoin(models.learners["ranker"], settings.ranker.wait)
         self.searches: list[Searched] = []  # clicks that a query drew
+        self.clicks: dict[int, Clicked] = {}  # by row, until the row's feedback is applied
+        self._shown_tags = Profile((0.0,))
 
     @property
     def _variants(self) -> Variants:
@@ -56,23 +62,32 @@ class Impressions:
             notes.lists = [replace(each, time=min(each.time, happened)) for each in notes.lists]
         early = history["mark"] == mark_of(list_key)
         is_learned = is_sampled(lists, self._settings.ranker.budget, SAMPLE_FLOOR, self._settings.seed)
-        before = notes.user_state(user, history[~early & (history["time"] <= happened)]) if is_learned else None
         shown = ShownList(list_key, b"", variant := self._variants.enrol(event, user, notes), event.query, happened)
-        items, keys = _remember(notes, shown, list(dict.fromkeys(event.named_items)), self._settings.limits.impressions)
+        distinct = list(dict.fromkeys(event.named_items))
+        shown, items, keys = _remember(notes, shown, distinct, self._settings.limits.impressions)
         if not items:
             return False
 
         clicked = np.isin(keys, history["item"][early]) if np.count_nonzero(early) else np.zeros(len(keys), np.bool_)
-        if before:
-            first_places = {item: place for place, item in reversed(list(enumerate(event.named_items)))}
-            places = np.array([first_places[item] for item in items]) + (event.position or 0)
-            with self._scorer.open_example(before, event) as request:
+        places, shown.weight = _positions(event, items), impression_weight(event, history, notes)
+        if is_learned or clicked.any():
+            history = history[~early & (history["time"] <= happened)]
+        if is_learned:
+            with self._scorer.open_example(notes.user_state(user, history), event) as request:
                 self._make_examples(
                     event, request, [(user, list_key, key) for key in keys.tolist()], places, clicked, now
                 )
+                views, notes.exposure = record_list(self._models, request.exposure, keys, places, happened)
+        else:
+            exposure = exposure_of(self._models, notes.exposure, history, happened, self._shown_tags)
+            views, notes.exposure = record_list(self._models, exposure, keys, places, happened)
+        views["weight"] = shown.weight
+        shown.buckets = (shown.buckets + packed_buckets(views))[-(len(shown.items) // 8) :]
         clicks = clicked.nonzero()[0].tolist()
         self._journal.count("lists")
-        self._journal.apply(Shown(user, items, time, clicks, event.public_arrival is not None))
+        self._journal.apply(Shown(user, items, time, clicks, event.public_arrival is not None, views.tobytes()))
+        for place in clicks:
+            self._journal.apply(Clicked(int(keys[place]), packed_buckets(views)[place], shown.weight))
         self._count(variant, user, "shown", len(items))
         self._count(variant, user, "picked", len(clicks))
         return True
@@ -112,12 +127,20 @@ class Impressions:
             return False
         if run.mark(row, mark_of(list_key)) and found:
             run.rows[row]["joined"] = True
+            back = (len(found.items) - found.items.rindex(item.to_bytes(8, "little"))) // 8
+            if back <= len(found.buckets):  # a list of format 1 has none
+                self.clicks[row] = Clicked(item, found.buckets[-back], found.weight)
             self._count(found.variant, user, "picked", 1)
             self.join.advance(now)
             if channel := self.join.click((user, list_key, item)):
                 self._journal.count("channel", channel, "picked")
                 self._list_trainer.click(self.join.list_of((user, list_key, item)), item, asked is not None)
         return not found and self._models.counters["lists",] > 0
+
+    def report_clicks(self, start: int, stop: int) -> None:
+        """Counts these rows in the click rates. Call it once their feedback has been applied."""
+        for row in [row for row in self.clicks if start <= row < stop]:
+            self._journal.apply(self.clicks.pop(row))
 
     def report_searches(self) -> None:
         """Applies the clicks that searches drew. Call it once their feedback has been applied."""
@@ -180,8 +203,19 @@ class Impressions:
         self._variants.count(variant, user, what, count)
 
 
-def _remember(notes: Notes, shown: ShownList, items: list[str], archived: int) -> tuple[list[str], np.ndarray]:
-    """Adds items to the user's latest lists. Returns those not yet shown under this request, and their keys."""
+def _positions(event: Event, items: list[str]) -> np.ndarray:
+    """Where each of these items first stands in the event's list."""
+    first = event.position or 0
+    if len(items) == len(event.named_items):
+        return np.arange(first, first + len(items))
+    places = {item: place for place, item in reversed(list(enumerate(event.named_items, first)))}
+    return np.array([places[item] for item in items])
+
+
+def _remember(
+    notes: Notes, shown: ShownList, items: list[str], archived: int
+) -> tuple[ShownList, list[str], np.ndarray]:
+    """Adds items to the user's latest lists. Returns the list, the items that are new to it, and their keys."""
     keys = keys_of(items)
     for place, earlier in enumerate(notes.lists):
         if earlier.key == shown.key:
@@ -195,7 +229,7 @@ def _remember(notes: Notes, shown: ShownList, items: list[str], archived: int) -
     while len(notes.lists) > KEPT_LISTS or (size > 8 * KEPT_ITEMS and len(notes.lists) > 1):
         size -= len((oldest := notes.lists.pop(0)).items)
         notes.archive(oldest, archived)
-    return items, keys
+    return shown, items, keys
 
 
 def _find_list(notes: Notes, list_key: int | None, item: int) -> ShownList | None:

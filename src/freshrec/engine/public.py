@@ -10,7 +10,7 @@ from freshrec.core.times import HOUR, MINUTE
 from freshrec.engine.user_cache import Users
 from freshrec.engine.users import Notes
 from freshrec.online_models.structures.field_times import NEVER
-from freshrec.online_models.trust import BACKDATED, NEW_USER, PUBLIC, TRUSTED
+from freshrec.online_models.trust import BACKDATED, NEW_USER, NEW_USER_POPULARITY, PUBLIC, TRUSTED
 from freshrec.online_models.users.history import ENTRY
 
 MOST_DELAY = HOUR  # between an event's time and its arrival
@@ -43,3 +43,13 @@ def _trust_level(users: Users, user: str, time: float, arrival: float, earliest:
         return BACKDATED, time
     notes = users.notes.get(user, _NO_NOTES)
     return NEW_USER if is_new or arrival < notes.new_until else PUBLIC, notes.backdated_until
+
+
+def impression_weight(event: Event, history: np.ndarray, notes: Notes) -> float:
+    """The share that an impression and its clicks have in the click rates."""
+    if (arrival := event.public_arrival) is None:
+        return 1.0
+    if (event.time or 0.0) < arrival - MOST_DELAY:
+        return 0.0
+    is_new = not len(history) or history["time"][0] > arrival - PROBATION or arrival < notes.new_until
+    return NEW_USER_POPULARITY if is_new else 1.0

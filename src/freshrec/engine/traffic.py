@@ -134,6 +134,7 @@ class Traffic:
 
         def apply(first: int, last: int) -> None:
             self._journal.apply(run.change(first, last))
+            impressions.report_clicks(first, last)
 
         for row in impressions.rows_to_join(run, start, stop):
             self._pause()
@@ -149,6 +150,7 @@ class Traffic:
         if start < stop:
             failed |= isolate(apply, start, stop)
         for row, error in failed.items():
+            impressions.clicks.pop(row, None)
             self._failures.add(run.events[row], error)
         return list(failed)
 

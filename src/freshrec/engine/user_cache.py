@@ -119,7 +119,7 @@ class Users:
 
     def _measure(self) -> int:
         shown = sum(len(shown.items) + 100 for notes in self.notes.values() for shown in notes.lists)
-        shown += sum(len(notes.earlier_lists) for notes in self.notes.values())
+        shown += sum(len(notes.earlier_lists) + len(notes.exposure) for notes in self.notes.values())
         return (
             sum(map(len, self.histories.values())) + _CACHE_OVERHEAD * (len(self.histories) + len(self.notes)) + shown
         )

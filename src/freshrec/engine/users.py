@@ -15,6 +15,7 @@ from freshrec.core.keys import key_of
 from freshrec.online_models.structures.field_times import NEVER, Moment, Times, split
 from freshrec.online_models.users.history import ENTRY
 from freshrec.online_models.users.impressions import IMPRESSION, merged, pack_list
+from freshrec.recall.exposure import merged_records
 from freshrec.recall.request import UserState
 
 TABLES = ("recent", "older", "notes")
@@ -30,6 +31,8 @@ class ShownList(msgspec.Struct, array_like=True, gc=False):
     variant: str | None = None
     query: str | None = None
     time: float = NEVER
+    buckets: bytes = b""  # of its last items' positions and passes, a byte for each
+    weight: float = 1.0  # in the click rates
 
 
 class Earned(msgspec.Struct, array_like=True, gc=False):
@@ -64,10 +67,12 @@ class Notes(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     backdated_until: float = NEVER
     earned: list[Earned] = []  # one for each experiment
     earlier_lists: bytes = b""  # the items of the lists that have left `lists`, as `IMPRESSION` rows in time order
+    exposure: bytes = b""  # see `recall.exposure`
 
     def absorb(self, other: "Notes") -> None:
         """Adds all that a merged id brings, but for its fields."""
         self.lists = sorted(self.lists + other.lists, key=lambda shown: shown.time)
+        self.exposure = merged_records(self.exposure, other.exposure)
         self.ids = (other.ids + self.ids)[-KEPT_IDS:]
         self.variants = [label for label in other.variants if label not in self.variants] + self.variants
         self.earlier_lists = merged(other.earlier_lists, self.earlier_lists)
@@ -85,7 +90,7 @@ class Notes(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
 
     def user_state(self, key: int, history: np.ndarray) -> UserState:
         shown = np.frombuffer(b"".join([each.items for each in self.lists]), np.uint64)
-        return UserState(key, history, self.fields, shown, impressions=self.impressions)
+        return UserState(key, history, self.fields, shown, impressions=self.impressions, exposure=self.exposure)
 
 
 class StoredUser(msgspec.Struct, array_like=True, gc=False):
@@ -111,8 +116,9 @@ class StoredUser(msgspec.Struct, array_like=True, gc=False):
             later = [shown for shown in notes.lists if not moment.overrides(shown.time)]
             before.notes = Notes(lists, fields, notes.ids, notes.variants, times, late_ids=notes.late_ids)
             before.notes.earned = list(map(replace, notes.earned))
+            before.notes.exposure, exposure = (notes.exposure, b"") if lists or not later else (b"", notes.exposure)
             if after.history or later or later_times:
-                after.notes = replace(notes, lists=later, fields=later_fields, times=later_times)
+                after.notes = replace(notes, lists=later, fields=later_fields, times=later_times, exposure=exposure)
             elif notes.targets or notes.sources:
                 after.notes = Notes(targets=notes.targets, sources=notes.sources)
             earlier = np.frombuffer(notes.earlier_lists, IMPRESSION)

@@ -73,6 +73,15 @@ class Shown(Change):
     time: float
     clicked: list[int]  # the places of items whose feedback came ahead of the list
     public: bool | None = None  # it came with a feedback key; None in format 1
+    views: bytes = b""  # a `click_rates.VIEW` for each item; empty in format 1
+
+
+class Clicked(Change):
+    """The first positive feedback on an impression of an item."""
+
+    item: int
+    buckets: int  # of that impression's position and passes; see `click_rates.packed_buckets`
+    weight: float
 
 
 class Searched(Change):
@@ -170,6 +179,7 @@ class Defined(Change):
 AnyChange = (
     Feedback
     | Shown
+    | Clicked
     | Searched
     | ItemUpdate
     | ItemDeletion

@@ -8,6 +8,7 @@ import numpy as np
 
 from freshrec.online_models.catalogue.item_row import ITEM
 from freshrec.online_models.catalogue.withdrawn import WITHDRAWN
+from freshrec.online_models.counts.click_rates import from_counts
 from freshrec.online_models.structures.field_times import NEVER
 from freshrec.online_models.structures.slots import State
 
@@ -19,6 +20,7 @@ def migrate(parts: dict[str, State]) -> None:
     catalogue["items"] = _widened(catalogue["items"], ITEM)
     catalogue["withdrawn"] = _widened(catalogue["withdrawn"], WITHDRAWN)
     catalogue["capacity"] = np.array(0)
+    parts["click_rates"] = from_counts(catalogue["items"]["picked"], catalogue["items"]["shown"])
 
 
 def _widened(old: np.ndarray, layout: np.dtype) -> np.ndarray:

@@ -20,6 +20,7 @@ from freshrec.online_models.catalogue.items import Catalogue
 from freshrec.online_models.catalogue.new_items import NewItems
 from freshrec.online_models.catalogue.word_index import WordIndex
 from freshrec.online_models.counts.baskets import Baskets, baskets_of
+from freshrec.online_models.counts.click_rates import ClickRates
 from freshrec.online_models.counts.cohorts import Cohorts
 from freshrec.online_models.counts.conversions import Conversions
 from freshrec.online_models.counts.cooccurrence import Cooccurrence
@@ -58,6 +59,7 @@ class SharedModels:
         self.conversions = self.add(Conversions(settings.conversion, self.fields, capacity))
         self.new_items = self.add(NewItems(settings.fresh.max_age))
         self.definitions = self.add(Definitions(settings))
+        self.click_rates = self.add(ClickRates(self.catalogue, self.fields))
         learners = {"blend": settings.blend, "ranker": settings.ranker, "interactions": FTRLSettings(l1=0, bits=17)}
         learners["lists"] = FTRLSettings(alpha=0.1, beta=2, l1=0, bits=18)
         self.learners = {name: self.add(Learner(name, section)).ftrl for name, section in learners.items()}

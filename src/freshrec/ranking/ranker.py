@@ -1,7 +1,8 @@
 """The ranker: a logistic regression, learned by FTRL-Proximal (McMahan et al. 2013), that predicts click rates.
 
-    click rate(j) = sigmoid(logit(site's click rate) + 0.3 * (the blend's log-odds + 7) + w · features(j))
+    click rate(j) = sigmoid(log(expected odds(j)) + slope * (the blend's log-odds + 4) + w · features(j))
 
+The expected odds follow the item's corrected click rate, the user's affinity for its tags, and their fatigue with it.
 The features are hashed. The position is a feature in training, and is held constant in serving.
 """
 
@@ -14,20 +15,34 @@ from freshrec.core.events import Fields
 from freshrec.core.keys import key_of
 from freshrec.core.settings.models import RankerSettings
 from freshrec.online_models.catalogue.fields import NUMBER, as_text, field_code, values_of
+from freshrec.online_models.counts.click_rates import POSITIONS, bucket_of, item_rate
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays
+from freshrec.online_models.structures.heap import EMPTY, new_heap, push
 from freshrec.online_models.structures.kernels import kernel, mix, rough_log2
 from freshrec.online_models.users.profile import LIKED, ProfileArrays
-from freshrec.ranking.exposure import Exposure, exposure_of, smoothed_rate, surprise, times_shown
 from freshrec.ranking.features import FeatureMatrix, contributions, new_matrix, put, size_bucket
 from freshrec.recall.candidates import Candidates
 from freshrec.recall.channel import Signal
+from freshrec.recall.exposure import (
+    CLICKS,
+    EXPECTED,
+    Exposure,
+    item_affinity,
+    log_affinity,
+    passes_of,
+    tag_affinity,
+)
 from freshrec.recall.request import RequestContext
 
 SERVING_POSITION = 0
 MAX_ITEM_CELLS = 64
 MAX_USER_VALUES = 16  # of the user's fields and of the context, each
-BLEND_SLOPE = 0.3  # how far it follows the blend before it has learned
+CROSSED_USER_TAGS, CROSSED_ITEM_TAGS = 12, 3
+COMMON = 1 / 64  # the share of the items that a tag must be on to be crossed with another
+PRIOR_IMPRESSIONS = 8.0  # of an item's plain click rate
+BLEND_SLOPE = 0.4  # how far it follows the blend before it has learned
+HANDOVER = 150.0  # so many clicks halve that slope
 
 _OTHER_FAMILIES = [
     "position",
@@ -41,7 +56,8 @@ _OTHER_FAMILIES = [
     "crosses",
 ]
 _POSITION, _BLEND, _RATE, _ITEM, _FIELDS, _OVERLAP, _PAST, _USER, CROSSES, _FIRST_SIGNAL = range(10)
-_OTHER_FEATURES = 12
+_OTHER_FEATURES = 15 + CROSSED_USER_TAGS * CROSSED_ITEM_TAGS
+_ITEM_LIFT, _AFFINITY, _FATIGUE = 101, 102, 103  # the hashes of the logs of the expected odds' three factors
 
 # A user field or context value, crossed with the item itself, with one of its fields, or with nothing.
 _USER_VALUE = np.dtype([("key", "u8"), ("field", "i8")])
@@ -61,10 +77,13 @@ class RankedItems(NamedTuple):
 class RequestFeatures(NamedTuple):
     signal_keys: np.ndarray
     fields: ArenaArrays
+    field_rows: np.ndarray  # of each item in `fields`
     profile: ProfileArrays
     exposure: Exposure
     user_values: np.ndarray
-    base_rate: float
+    strong_tags: np.ndarray  # a heap of the common tags for which the user's affinity is furthest from 1
+    site_rate: float
+    blend_slope: float
     depth: int
 
 
@@ -74,19 +93,28 @@ class Ranker:
         self._signal_keys = np.array([key_of(signal.name) for signal in signals], np.uint64)
         self._families = _OTHER_FAMILIES + [signal.name for signal in signals]
 
-    def matrix(self, request: RequestContext, items: RankedItems) -> FeatureMatrix:
-        base_rate, fields = self._models.click_rate, self._models.fields.cells.arrays
+    def matrix(
+        self, request: RequestContext, items: RankedItems, list_fields: ArenaArrays | None = None
+    ) -> FeatureMatrix:
+        """`list_fields` has a row for each of the items, and takes the place of the catalogue's fields."""
+        fields, rows = self._models.fields.cells.arrays, items.candidates.slots
+        if list_fields is not None:
+            fields, rows = list_fields, np.arange(len(rows), dtype=rows.dtype)
         user_values = self._user_values(request)
+        _pick_strong_tags(request.exposure, strong_tags := new_heap(CROSSED_USER_TAGS))
         shared = RequestFeatures(
             self._signal_keys,
             fields,
+            rows,
             request.profile.arrays,
-            exposure_of(self._models, request),
+            request.exposure,
             user_values,
-            base_rate,
+            strong_tags,
+            self._models.click_rate,
+            self._blend_slope(),
             len(request.taken.slots).bit_length(),
         )
-        cells = int(fields.heads["size"][items.candidates.slots].clip(max=MAX_ITEM_CELLS).sum())
+        cells = int(fields.heads["size"][rows].clip(max=MAX_ITEM_CELLS).sum())
         each = _OTHER_FEATURES + 2 * len(self._signal_keys) + len(user_values)
         matrix = new_matrix(
             len(items.keys), len(items.keys) * each + cells * (4 + int((user_values["field"] >= 0).sum()))
@@ -97,9 +125,17 @@ class Ranker:
     def explain(self, matrix: FeatureMatrix, example: int, of_blend: dict[str, float]) -> dict[str, float]:
         terms = contributions(matrix, self.model, example, self._families)
         for name, term in of_blend.items():
-            terms[name] = terms.get(name, 0) + BLEND_SLOPE * term
+            terms[name] = terms.get(name, 0) + self._blend_slope() * term
+        features = matrix.examples.features[slice(*matrix.examples.ends[example : example + 2])]
+        for family, key in ((_RATE, _ITEM_LIFT), (_PAST, _AFFINITY), (_PAST, _FATIGUE)):  # these are in the offset too
+            terms[self._families[family]] += float(features["value"][features["hash"] == key].sum())
         del terms["position"]  # held constant in serving
         return terms
+
+    def _blend_slope(self) -> float:
+        """The blend favours what was shown before. If its prior lasted, other items would never get to disprove it."""
+        clicks = float(self._models.click_rates.arrays.by_position["clicks"].sum())
+        return BLEND_SLOPE * HANDOVER / (HANDOVER + clicks)
 
     def _user_values(self, request: RequestContext) -> np.ndarray:
         """User fields and context count alone and crossed with the item; the config adds more crosses."""
@@ -130,43 +166,53 @@ def _labels(prefix: str, fields: Fields) -> dict[str, list[int]]:
 
 @kernel
 def _write(matrix: FeatureMatrix, items: RankedItems, shared: RequestFeatures) -> None:
-    end, base = 0, shared.base_rate
+    end, exposure, rates = 0, shared.exposure, shared.exposure.rates
+    eagerness = math.log((1 + exposure.totals[CLICKS]) / (1 + exposure.totals[EXPECTED]))
     for item in range(len(items.keys)):
-        item_features, blend = items.item_features[item], max(items.blend[item], -14.0) + 7
-        rate = smoothed_rate(item_features["picked"], item_features["shown"], base)
-        lift, evidence = math.log(rate / base), size_bucket(item_features["shown"], 1.0)
+        item_features, blend = items.item_features[item], max(items.blend[item], -10.0) + 4
+        slot, row = items.candidates.slots[item], shared.field_rows[item]
+        lift, passes = item_rate(rates, slot) / rates.base_rate[0], passes_of(exposure, items.keys[item])
+        affinity, fatigue = item_affinity(exposure, shared.fields, row), rates.fatigue[passes]
+        attention = rates.attention[bucket_of(POSITIONS, items.positions[item])]
         end = put(matrix, end, _POSITION, mix(1, size_bucket(items.positions[item], 3.0)), 1.0)
         end = put(matrix, end, _POSITION, mix(2, 0), 2.0)
-        end = put(matrix, end, _BLEND, mix(3, 0), blend / 2)
-        end = put(matrix, end, _BLEND, mix(4, int(blend + 16)), 1.0)
-        end = put(matrix, end, _RATE, mix(5, 0), 2 * lift)
-        end = put(matrix, end, _RATE, mix(6, int(4 * lift + 64)), 1.0)
-        end = put(matrix, end, _RATE, mix(7, evidence), 1.0)
-        end = put(matrix, end, _ITEM, mix(8, items.keys[item]), 1.0)
-        end = put(matrix, end, _ITEM, mix(9, size_bucket(item_features["age"] / 60, 1.0)), 1.0)
+        end = put(matrix, end, _POSITION, mix(13, 0), 2 * math.log(attention))
+        end = put(matrix, end, _BLEND, mix(17, 0), blend / 3)
+        end = put(matrix, end, _BLEND, mix(4, int(blend + 19)), 0.5)
+        end = put(matrix, end, _RATE, np.uint64(_ITEM_LIFT), math.log(lift))
+        plain = (item_features["picked"] + PRIOR_IMPRESSIONS * shared.site_rate) / (
+            item_features["shown"] + PRIOR_IMPRESSIONS
+        )
+        end = put(matrix, end, _RATE, mix(16, 0), math.log(plain / shared.site_rate))
+        end = put(matrix, end, _RATE, mix(7, size_bucket(item_features["shown"], 1.0)), 0.5)
+        end = put(matrix, end, _ITEM, mix(8, items.keys[item]), 0.5)
+        end = put(matrix, end, _ITEM, mix(9, size_bucket(item_features["age"] / 60, 1.0)), 0.5)
         end = put(matrix, end, _USER, mix(10, shared.depth), 1.0)
-        end = put(matrix, end, _USER, mix(11, 0), 2 * shared.exposure.eagerness)
-        end = put(matrix, end, _PAST, mix(12, min(times_shown(shared.exposure, items.candidates.slots[item]), 6)), 1.0)
+        end = put(matrix, end, _USER, mix(11, 0), 2 * eagerness)
+        end = put(matrix, end, _PAST, np.uint64(_AFFINITY), math.log(affinity))
+        end = put(matrix, end, _PAST, np.uint64(_FATIGUE), math.log(fatigue))
+        end = put(matrix, end, _PAST, mix(14, passes), 0.5)
         for signal in range(len(shared.signal_keys)):
             value = items.candidates.signals[item, signal]
             if value > 1e-6:
                 level = int(rough_log2(value) + 20)
-                end = put(matrix, end, _FIRST_SIGNAL + signal, shared.signal_keys[signal] + np.uint64(1 + level), 0.5)
+                end = put(matrix, end, _FIRST_SIGNAL + signal, shared.signal_keys[signal] + np.uint64(1 + level), 0.2)
         for place in range(len(shared.user_values)):
             user_value = shared.user_values[place]
             if user_value["field"] == _ALONE:
                 end = put(matrix, end, _USER, user_value["key"], 1.0)
             elif user_value["field"] == _WITH_ITEM:
                 end = put(matrix, end, CROSSES, mix(user_value["key"], items.keys[item]), 1.0)
-        end = _write_fields(matrix, end, items.candidates.slots[item], shared)
-        matrix.examples.offsets[item] = BLEND_SLOPE * blend + math.log(base / (1 - min(base, 0.99)))
+        end = _write_tag_crosses(matrix, _write_fields(matrix, end, row, shared), row, shared)
+        odds = rates.base_rate[0] / (1 - min(rates.base_rate[0], 0.9))
+        matrix.examples.offsets[item] = shared.blend_slope * blend + math.log(odds * lift * affinity * fatigue)
         matrix.examples.ends[item + 1] = end
 
 
 @kernel
-def _write_fields(matrix: FeatureMatrix, end: int, slot: int, shared: RequestFeatures) -> int:
+def _write_fields(matrix: FeatureMatrix, end: int, row: int, shared: RequestFeatures) -> int:
     """Each value, its crosses, and for each field how much of the user's profile lies on its tags."""
-    head, cells = shared.fields.heads[slot], shared.fields.cells
+    head, cells = shared.fields.heads[row], shared.fields.cells
     stop, overlap, tags = head["start"] + min(head["size"], MAX_ITEM_CELLS), 0.0, 0
     first = head["start"]
     for place in range(head["start"], stop):
@@ -183,10 +229,40 @@ def _write_fields(matrix: FeatureMatrix, end: int, slot: int, shared: RequestFea
             overlap += shared.profile.amounts[cell["tag"], LIKED]
             tags += 1
         if tags and (place + 1 == stop or cells[place + 1]["field"] != cell["field"]):
-            end = put(matrix, end, _OVERLAP, mix(cell["field"], 1000 + size_bucket(overlap, 1.0)), 1.0)
+            end = put(matrix, end, _OVERLAP, mix(cell["field"], 1000 + size_bucket(overlap, 1.0)), 0.7)
             mean = size_bucket(4 * overlap / tags, 1.5)
-            end = put(matrix, end, _OVERLAP, mix(cell["field"], 2000 + 16 * mean + shared.depth), 1.0)
-            surprising = surprise(shared.exposure, shared.fields, first, place + 1)
-            end = put(matrix, end, _PAST, mix(cell["field"], 3000), 4 * surprising)
+            end = put(matrix, end, _OVERLAP, mix(cell["field"], 2000 + 16 * mean + shared.depth), 0.6)
+            affinity = log_affinity(shared.exposure, shared.fields, first, place + 1)
+            end = put(matrix, end, _PAST, mix(cell["field"], 3001), 2 * affinity)
             first, overlap, tags = place + 1, 0.0, 0
+    return end
+
+
+@kernel
+def _is_common(exposure: Exposure, tag: int) -> bool:
+    return tag >= 0 and exposure.tag_sizes[tag] >= max(COMMON * exposure.items, 2)
+
+
+@kernel
+def _pick_strong_tags(exposure: Exposure, heap: np.ndarray) -> None:
+    for tag in exposure.tags.tags[: exposure.tags.size[0]]:
+        if _is_common(exposure, tag):
+            strength = abs(math.log(tag_affinity(exposure, tag)))
+            if strength > heap[0]["score"]:
+                push(heap, strength, tag)
+
+
+@kernel
+def _write_tag_crosses(matrix: FeatureMatrix, end: int, row: int, shared: RequestFeatures) -> int:
+    """A weight for each pair of tags, in either order, lets an affinity for one tag carry over to related ones."""
+    head, crossed = shared.fields.heads[row], 0
+    for place in range(head["start"], head["start"] + head["size"]):
+        tag = shared.fields.cells[place]["tag"]
+        if crossed < CROSSED_ITEM_TAGS and _is_common(shared.exposure, tag):
+            crossed += 1
+            for index in range(len(shared.strong_tags)):
+                other = shared.strong_tags[index]["id"]
+                if other != EMPTY and other != tag:
+                    pair = mix(mix(15, min(tag, other)), max(tag, other))
+                    end = put(matrix, end, CROSSES, pair, 2 * math.log(tag_affinity(shared.exposure, other)))
     return end

@@ -11,6 +11,7 @@ from freshrec.online_models.catalogue.list_fields import ListFields
 from freshrec.online_models.shared import SharedModels
 from freshrec.ranking.blend import Blend, Blended
 from freshrec.ranking.deep.ranker import LoadedDeepRanker
+from freshrec.ranking.exposure import fatigue_terms, optimism_terms
 from freshrec.ranking.features import FeatureMatrix
 from freshrec.ranking.ranker import SERVING_POSITION, RankedItems, Ranker
 from freshrec.ranking.user_features import item_features_of, user_features_of
@@ -35,6 +36,7 @@ class Scored:
     logits: np.ndarray  # of the latest stage
     ranker_features: FeatureMatrix | None = None
     lifts: np.ndarray | None = None  # what a deep ranker added to FTRL's log-odds
+    exploration: np.ndarray | None = None  # what `explore` added to them
     penalties: np.ndarray | None = None  # what the user's dislikes took from them
     list_fields: ListFields | None = None  # the items' fields, where the list has some of its own
 
@@ -91,9 +93,19 @@ class Scorer:
         if positions is None:
             positions = np.full(len(scored.keys), SERVING_POSITION)
         items = RankedItems(scored.candidates, scored.keys, scored.item_features, scored.logits, positions)
-        matrix = scored.ranker_features = self.ranker.matrix(scored.request, items)
+        list_fields = scored.list_fields.arrays if scored.list_fields else None
+        matrix = scored.ranker_features = self.ranker.matrix(scored.request, items, list_fields)
         scored.logits = self.ranker.model.logits(matrix.examples)
         return matrix
+
+    def explore(self, scored: Scored) -> None:
+        """Adds optimism to the ranker's log-odds, or fatigue to the blend's."""
+        if scored.ranker_features is not None:
+            scored.exploration = optimism_terms(scored.request, scored.candidates.slots)
+        elif scored.request.user_state.exposure:
+            scored.exploration = fatigue_terms(scored.request, scored.keys)
+        if scored.exploration is not None:
+            scored.logits = scored.logits + scored.exploration
 
     def apply_dislikes(self, scored: Scored) -> None:
         """Subtracts the dislike penalties. Call it after the last learned stage, so that none can undo it."""
@@ -125,6 +137,8 @@ class Scorer:
             terms = self.ranker.explain(scored.ranker_features, index, terms)
         if scored.lifts is not None:
             terms[LoadedDeepRanker.name] = float(scored.lifts[index])
+        if scored.exploration is not None:
+            terms["exploration"] = float(scored.exploration[index])
         if scored.penalties is not None:
             terms["dislikes"] = -float(scored.penalties[index])
         return terms

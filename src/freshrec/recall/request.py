@@ -14,6 +14,7 @@ from freshrec.online_models.structures.slots import NOBODY, SlotArrays, find
 from freshrec.online_models.users.history import latest_items
 from freshrec.online_models.users.profile import ResolvedHistory
 from freshrec.recall.eligibility import Eligibility
+from freshrec.recall.exposure import Exposure, exposure_of
 from freshrec.recall.scratch import Scratch
 
 RECENT_ITEMS = 30
@@ -30,6 +31,7 @@ class UserState(NamedTuple):
     fields: Fields
     shown: np.ndarray = np.zeros(0, np.uint64)  # the keys of the items in their latest impressions
     impressions: Callable[[], np.ndarray] | None = None  # gives all that are kept, as `IMPRESSION` rows
+    exposure: bytes = b""  # the record of what they were shown; see `recall.exposure`
 
 
 class RequestContext:
@@ -44,6 +46,7 @@ class RequestContext:
     taken: ResolvedHistory  # without the dislikes, and without any other feedback on an item that is still disliked
     liked: np.ndarray  # of RECENT: distinct items, newest first
     dislikes: np.ndarray  # likewise, for `recall.dislikes`; the weights are above zero
+    _exposure: Exposure | None
 
     def __init__(
         self,
@@ -72,6 +75,14 @@ class RequestContext:
         self._give_back(self.scratch)
         del self.scratch, self.candidate_set, self.profile, self.eligibility, self.channel_state  # so a late use raises
 
+    @property
+    def exposure(self) -> Exposure:
+        """What the user made of their impressions. It is worked out on first use."""
+        if self._exposure is None:
+            state, scratch = self.user_state, self.scratch.shown_tags
+            self._exposure = exposure_of(self._models, state.exposure, state.history, self.now, scratch)
+        return self._exposure
+
     def set_user_state(self, user_state: UserState) -> None:
         """Resolves the user's history. Call it before the channels gather."""
         entries, size, dislikes = user_state.history, len(user_state.history), _NO_DISLIKES
@@ -89,6 +100,7 @@ class RequestContext:
         count, self.phase = _read_latest(entries, slots, weights, self.now, latest, liked)
         self.user_state, self.history, self.taken = user_state, history, taken
         self.liked, self.dislikes = liked[:count], dislikes
+        self._exposure = None
 
 
 def _standing_dislikes(items: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from freshrec.recall.channels.embedding import SUPPLIED, Embedding
 from freshrec.recall.channels.fresh import Fresh
 from freshrec.recall.channels.itemcf import ItemCF
 from freshrec.recall.channels.plugin import PluginChannel
+from freshrec.recall.channels.rate import Rate
 from freshrec.recall.channels.repeat import Repeat
 from freshrec.recall.channels.tags import Tags
 from freshrec.recall.channels.tree import Tree
@@ -26,7 +27,7 @@ from freshrec.recall.eligibility import Eligibility
 from freshrec.recall.request import RequestContext, UserState
 from freshrec.recall.scratch import ScratchPool
 
-CHANNELS: list[type[Channel]] = [ItemCF, UserCF, Tags, Embedding, Tree, Repeat, Fresh, Trending]
+CHANNELS: list[type[Channel]] = [ItemCF, UserCF, Tags, Embedding, Tree, Repeat, Fresh, Rate, Trending]
 
 
 def channel_names(settings: Settings) -> list[str]:

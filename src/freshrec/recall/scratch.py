@@ -15,7 +15,7 @@ class Scratch:
         self.candidate_set = CandidateSet(signals)
         self.exclusions = ExclusionMask()
         self.profile = Profile(profile_windows)
-        self.residual_profile = Profile((0.0,))  # see `ranking.exposure`
+        self.shown_tags = Profile((0.0,))  # see `recall.exposure`
         self._arrays: dict[str, np.ndarray] = {}
 
     def array(self, name: str, size: int, dtype: DTypeLike) -> np.ndarray:

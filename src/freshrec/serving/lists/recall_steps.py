@@ -23,9 +23,13 @@ def named_channels(context: ListContext) -> list[Channel]:
 
 
 def offering_channels(context: ListContext) -> list[Channel]:
-    """Returns the named channels, or else the defaults, with `repeat` if `seen` may let items back in."""
+    """Returns the named channels, or else the defaults.
+
+    `repeat` joins those if `seen` may let items back in, and `rate` once the ranker is there to score its items.
+    """
     recall = context.scorer.recall
-    return named_channels(context) or recall.defaults + [recall.channels["repeat"]] * bool(context.query.seen)
+    joins = {"repeat": bool(context.query.seen), "rate": context.scorer.ranker_is_ready and context.request.ordered}
+    return named_channels(context) or recall.defaults + [recall.channels[name] for name in joins if joins[name]]
 
 
 def start_from_items(context: ListContext, items: list[str]) -> None:

@@ -50,7 +50,7 @@ def by_mixture(context: ListContext, recalled: Recalled) -> Scores:
     mixture = _weighted_sum(context, recalled, scorer.shares(context.request))
     lifts = candidates.signals @ scorer.blend.prior.lifts
     # The items of `repeat` need no guess from dislikes, and `fresh` has applied the penalties itself.
-    if any(channel.by_default for channel in named_channels(context)):
+    if any(channel.is_padded for channel in named_channels(context)):
         lifts -= dislike_penalties(scorer.models, context.request.dislikes, candidates.slots)
     return Scores((mixture.values + 1e-12) * np.exp(lifts), mixture.explain)
 
@@ -60,6 +60,8 @@ def _scored(context: ListContext, recalled: Recalled, use_ranker: bool) -> Score
     scored = scorer.blended(context.request, candidates, recalled.keys, scorer.item_features(candidates))
     if use_ranker and scorer.ranker_is_ready:
         scorer.rank(scored)
+    if context.query.kind == "recommend":
+        scorer.explore(scored)
     scorer.apply_dislikes(scored)
     return scored
 

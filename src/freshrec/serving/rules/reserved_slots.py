@@ -4,6 +4,7 @@ import numpy as np
 
 from freshrec.core.events import check_id
 from freshrec.core.settings.scenarios import Scenario
+from freshrec.online_models.catalogue.item_row import DATED
 from freshrec.online_models.structures.kernels import chance
 from freshrec.online_models.structures.slots import NOBODY
 from freshrec.ranking.scoring import Scorer
@@ -52,10 +53,19 @@ class ReservedSlots:
         """Returns candidate indexes by position. A fresh item whose score brings it into the list stays there."""
         slots = candidates.slots
         held = {place: int((slots == slot).argmax()) for place, slot in self.pins.items() if slot in slots}
-        if self._fresh:
+        if self._fresh and not self._is_mostly_new(slots, scores):
             waiting = [index for index in self._best_fresh(candidates, scores) if index not in held.values()]
             held |= zip([place for place in self._fresh if place not in held], waiting, strict=False)
         return held
+
+    def _is_mostly_new(self, slots: np.ndarray, scores: np.ndarray) -> bool:
+        """Where new items fill most of a list on their scores, the ranker's optimism tries them out unaided."""
+        scorer = self._scorer
+        if not scorer.ranker_is_ready or self._rules.fresh_share is not None:
+            return False
+        best = scorer.models.catalogue.items.take(slots[np.argsort(-scores)[: self._n]])
+        is_new = best["published"] >= self._request.now - scorer.settings.fresh.max_age
+        return bool(2 * np.count_nonzero(is_new & (best["flags"] & DATED > 0)) > self._n)
 
     def _best_fresh(self, candidates: Candidates, scores: np.ndarray) -> list[int]:
         """Where the ranker can tell, an allowance is spent mostly on users whom the item suits.

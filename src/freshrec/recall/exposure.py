@@ -1,0 +1,208 @@
+"""What a user was shown, and what their clicks on it say of their fatigue and of their affinity for each tag.
+
+    affinity(tag) = (1 + the user's clicks on shown items with the tag) / (1 + the clicks expected of an average user)
+
+A user keeps a record of the latest distinct items that they were shown. The clicks come from their history.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from freshrec.core.times import DAY
+from freshrec.online_models.counts.click_rates import (
+    PASSES,
+    POSITIONS,
+    VIEW,
+    RateArrays,
+    bucket_of,
+    item_error,
+    item_rate,
+)
+from freshrec.online_models.shared import SharedModels
+from freshrec.online_models.structures.arena import ArenaArrays
+from freshrec.online_models.structures.kernels import kernel, rough_log2
+from freshrec.online_models.users.profile import DISLIKED, LIKED, Profile, ProfileArrays, ResolvedHistory
+
+KEPT_ITEMS = 512  # in a user's record, and of their history's entries that are looked up in it
+TAG_PRIOR = 1.0  # the weight of the prior, in clicks
+ITEM_OPTIMISM, TAG_OPTIMISM = 0.7, 0.3  # in standard errors
+PATIENCE = 3.0  # at so many expected clicks a user gets half of the optimism for tags
+RECOVERY = 7 * DAY  # each such span without an impression halves an item's passes
+VIEW_UNITS = 256  # a record counts views in these parts of one
+CLICKS, EXPECTED = LIKED, DISLIKED  # the columns of `Exposure.tags`
+
+# The low 32 bits of an item's key, by which a record is sorted, and the time of its latest impression.
+SHOWN_ITEM = np.dtype([("item", "u4"), ("time", "f4"), ("views", "u2"), ("passes", "u2")])
+
+
+class Exposure(NamedTuple):
+    record: np.ndarray
+    passes: np.ndarray  # for each of its items, as of now; none if the user clicked it since
+    tags: ProfileArrays
+    totals: np.ndarray  # the user's clicks and expected clicks on all of the record
+    rates: RateArrays
+    tag_sizes: np.ndarray
+    items: int  # in the catalogue
+
+
+def exposure_of(models: SharedModels, packed: bytes, history: np.ndarray, now: float, scratch: Profile) -> Exposure:
+    """Returns a user's exposure, which is valid until `scratch` is built again."""
+    record, fields = np.frombuffer(bytearray(packed), SHOWN_ITEM), models.fields
+    slots, (weights, ages) = models.catalogue.slots.find_short(record["item"]), np.zeros((2, 2 * len(record)), "f4")
+    amounts = ResolvedHistory(np.concatenate([slots, slots]), weights, ages)
+    arrays = record, record["passes"].copy(), scratch.arrays, np.zeros(2), models.click_rates.arrays
+    exposure = Exposure(*arrays, fields.tag_sizes, len(models.catalogue))
+    _weigh(exposure, history[-KEPT_ITEMS:].copy(), models.kinds.weight, float(now), amounts)
+    scratch.build(amounts, fields)
+    return exposure if exposure.tags is scratch.arrays else exposure._replace(tags=scratch.arrays)
+
+
+def record_list(
+    models: SharedModels, exposure: Exposure, keys: np.ndarray, positions: np.ndarray, time: float
+) -> tuple[np.ndarray, bytes]:
+    """Returns a `VIEW` for each item of an impression, and the user's record after it."""
+    views, record = np.empty(len(keys), VIEW), np.empty(len(exposure.record) + len(keys), SHOWN_ITEM)
+    _describe(exposure, models.fields.cells.arrays, models.catalogue.slots.find(keys), keys, positions, views)
+    return views, _latest(record[: _add(exposure, keys, views, float(time), record)])
+
+
+def merged_records(first: bytes, second: bytes) -> bytes:
+    """Joins the records of two ids of one user."""
+    both = np.frombuffer(first + second, SHOWN_ITEM)
+    items, numbers = np.unique(both["item"], return_inverse=True)
+    record = np.zeros(len(items), SHOWN_ITEM)
+    record["item"], record["time"] = items, -np.inf
+    np.maximum.at(record["time"], numbers, both["time"])
+    for name in ("views", "passes"):
+        record[name] = np.bincount(numbers, both[name]).clip(max=0xFFFF)
+    return _latest(record)
+
+
+def _latest(record: np.ndarray) -> bytes:
+    """Past its size, a record drops an eighth at once, so that few impressions need the sort."""
+    if len(record) > KEPT_ITEMS:
+        record = record.take(np.sort(np.argsort(record["time"], kind="stable")[-(KEPT_ITEMS * 7 // 8) :]))
+    return record.tobytes()
+
+
+@kernel
+def _place_for(record: np.ndarray, size: int, key: np.uint64) -> int:
+    low, high = 0, size
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if record[middle]["item"] < np.uint32(key) else (low, middle)
+    return low
+
+
+@kernel
+def _place_of(record: np.ndarray, key: np.uint64) -> int:
+    """Returns -1 if the record lacks the item."""
+    place = _place_for(record, len(record), key)
+    return place if place < len(record) and record[place]["item"] == np.uint32(key) else -1
+
+
+@kernel
+def times_passed(exposure: Exposure, key: np.uint64) -> int:
+    place = _place_of(exposure.record, key)
+    return 0 if place < 0 else int(exposure.passes[place])
+
+
+@kernel
+def passes_of(exposure: Exposure, key: np.uint64) -> int:
+    """The bucket of the times that the user has passed the item over."""
+    return bucket_of(PASSES, times_passed(exposure, key))
+
+
+@kernel
+def tag_affinity(exposure: Exposure, tag: int) -> float:
+    return (TAG_PRIOR + exposure.tags.amounts[tag, CLICKS]) / (TAG_PRIOR + exposure.tags.amounts[tag, EXPECTED])
+
+
+@kernel
+def log_affinity(exposure: Exposure, fields: ArenaArrays, start: int, stop: int) -> float:
+    """The mean over the tags among these cells. A tag counts by its rarity, and by how much is known of it."""
+    total = weights = 0.0
+    for place in range(start, stop):
+        tag = fields.cells[place]["tag"]
+        if tag >= 0 and exposure.tags.amounts[tag, EXPECTED] > 0:
+            evidence = exposure.tags.amounts[tag, CLICKS] + exposure.tags.amounts[tag, EXPECTED]
+            weight = rough_log2(1 + exposure.items / exposure.tag_sizes[tag]) * evidence / (TAG_PRIOR + evidence)
+            total, weights = total + weight * math.log(tag_affinity(exposure, tag)), weights + weight
+    return total / weights if weights else 0.0
+
+
+@kernel
+def item_affinity(exposure: Exposure, fields: ArenaArrays, row: int) -> float:
+    head = fields.heads[row]
+    return math.exp(log_affinity(exposure, fields, head["start"], head["start"] + head["size"]))
+
+
+@kernel
+def optimism(exposure: Exposure, fields: ArenaArrays, slot: int) -> float:
+    """A factor from 1 up, for what is not yet known of the item, and of the user's affinity for its tags (UCB)."""
+    head, error, tags = fields.heads[slot], 0.0, 0
+    for place in range(head["start"], head["start"] + head["size"]):
+        tag = fields.cells[place]["tag"]
+        if tag >= 0:
+            error, tags = error + 1 / math.sqrt(TAG_PRIOR + exposure.tags.amounts[tag, EXPECTED]), tags + 1
+    # A user who has come often will come again, so there is more to gain from learning about them.
+    patience = exposure.totals[EXPECTED] / (exposure.totals[EXPECTED] + PATIENCE)
+    return 1 + ITEM_OPTIMISM * item_error(exposure.rates, slot) + TAG_OPTIMISM * patience * error / max(tags, 1)
+
+
+@kernel
+def _weigh(exposure: Exposure, history: np.ndarray, weights: np.ndarray, now: float, amounts: ResolvedHistory) -> None:
+    """Fills in `passes`, `totals`, and the weights of `amounts`: each item's click, then less its expected clicks.
+
+    A dislike takes a click back, until later feedback outweighs it.
+    """
+    record, size = exposure.record, len(exposure.record)
+    for index in range(len(history) if size else 0):
+        place, weight = _place_of(record, history[index]["item"]), weights[history[index]["kind"]]
+        if place >= 0:
+            amounts.weights[place] = weight + (min(amounts.weights[place], 0) if weight < 0 else amounts.weights[place])
+            if weight > 0 and np.float32(history[index]["time"]) >= record[place]["time"]:
+                exposure.passes[place] = 0
+    for place in range(size):
+        exposure.passes[place] >>= int(min(max(now - record[place]["time"], 0) / RECOVERY, 16))
+        expected = record[place]["views"] / VIEW_UNITS * item_rate(exposure.rates, amounts.slots[place])
+        clicks = 1.0 if amounts.weights[place] > 0 else 0.0
+        amounts.weights[place], amounts.weights[size + place] = clicks, -expected
+        exposure.totals[CLICKS] += clicks
+        exposure.totals[EXPECTED] += expected
+
+
+@kernel
+def _describe(
+    exposure: Exposure,
+    fields: ArenaArrays,
+    slots: np.ndarray,
+    keys: np.ndarray,
+    positions: np.ndarray,
+    views: np.ndarray,
+) -> None:
+    for index in range(len(keys)):
+        view = views[index]
+        view["position"], view["passes"] = bucket_of(POSITIONS, positions[index]), passes_of(exposure, keys[index])
+        view["affinity"], view["weight"] = item_affinity(exposure, fields, slots[index]), 1
+
+
+@kernel
+def _add(exposure: Exposure, keys: np.ndarray, views: np.ndarray, time: float, record: np.ndarray) -> int:
+    """Fills `record` with the user's own and the new items. Returns its size."""
+    size, rates = len(exposure.record), exposure.rates
+    for place in range(size):
+        record[place] = exposure.record[place]
+    for index in range(len(keys)):
+        place, known = _place_for(record, size, keys[index]), _place_of(exposure.record, keys[index])
+        item = record[place]
+        if place == size or item["item"] != np.uint32(keys[index]):
+            for later in range(size, place, -1):
+                record[later] = record[later - 1]
+            item["item"], item["time"], item["views"], size = np.uint32(keys[index]), time, 0, size + 1
+        seen = rates.attention[views[index]["position"]] * rates.fatigue[views[index]["passes"]]
+        item["time"], item["views"] = max(item["time"], time), min(item["views"] + math.ceil(VIEW_UNITS * seen), 0xFFFF)
+        item["passes"] = 1 if known < 0 else min(exposure.passes[known] + 1, 0xFFFF)
+    return size
