@@ -29,9 +29,8 @@ def main(baskets):
             waits.append(time.perf_counter() - asked)
             time.sleep(0.002)
         assert ingest.result().accepted == baskets
-        print(
-            f"ingest {time.perf_counter() - started:.1f} s, {len(waits)} queries, the longest {1000 * max(waits):.0f} ms"
-        )
+        seconds = time.perf_counter() - started
+        print(f"ingest {seconds:.1f} s, {len(waits)} queries, the longest {1000 * max(waits):.0f} ms")
 
 
 if __name__ == "__main__":
