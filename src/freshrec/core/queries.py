@@ -86,6 +86,7 @@ class Result(msgspec.Struct, omit_defaults=True):
     known_user: bool
     variant: str | None = None  # the scenario that an experiment chose; it goes on the impression
     degraded: bool = False  # the user could not be read, so the list is not personal
+    warnings: list[str] = []  # parts of the query that were probably not meant as they were read
 
 
 def _check_n(value: object) -> int:

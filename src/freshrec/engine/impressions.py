@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from freshrec.core.events import Event
 from freshrec.core.keys import key_of, keys_of
 from freshrec.core.settings import Settings
+from freshrec.engine.activity import ActivityCounter
 from freshrec.engine.feedback import FeedbackRun
 from freshrec.engine.journal import Journal
 from freshrec.engine.list_examples import ListTrainer
 from freshrec.engine.public import impression_weight
-from freshrec.engine.sampling import is_sampled
+from freshrec.engine.sampling import is_sampled, sampled_share
 from freshrec.engine.user_cache import Users
 from freshrec.engine.users import Notes, ShownList
 from freshrec.engine.variants import Variants
@@ -35,10 +36,16 @@ SAMPLE_FLOOR = 1 / 16
 
 class Impressions:
     def __init__(
-        self, settings: Settings, models: SharedModels, scorer: Scorer, users: Users, journal: Journal
+        self,
+        settings: Settings,
+        models: SharedModels,
+        scorer: Scorer,
+        users: Users,
+        journal: Journal,
+        activity: ActivityCounter,
     ) -> None:
         self._settings, self._models, self._scorer = settings, models, scorer
-        self._users, self._journal = users, journal
+        self._users, self._journal, self._activity = users, journal, activity
         self._known_variants = settings, Variants(settings, journal)
         self._list_trainer = ListTrainer(models, journal)
         self.join = LabelJoin(models.learners["ranker"], settings.ranker.wait)
@@ -53,6 +60,10 @@ class Impressions:
             self._known_variants = settings, Variants(settings, self._journal)
         return self._known_variants[1]
 
+    @property
+    def _sampled_share(self) -> float:
+        return sampled_share(self._models.counters["lists",], self._settings.ranker.budget, SAMPLE_FLOOR)
+
     def show(self, event: Event, history: np.ndarray, time: float, now: float, horizon: float) -> bool:
         """Records an impression, given the history before it. Returns False if its request showed all items already."""
         notes, user, lists = self._users.edit_notes(event.owner), key_of(event.owner), self._models.counters["lists",]
@@ -63,6 +74,7 @@ class Impressions:
         early = history["mark"] == mark_of(list_key)
         is_learned = is_sampled(lists, self._settings.ranker.budget, SAMPLE_FLOOR, self._settings.seed)
         shown = ShownList(list_key, b"", variant := self._variants.enrol(event, user, notes), event.query, happened)
+        shown.scenario = self._activity.scenario_of(event, happened)
         distinct = list(dict.fromkeys(event.named_items))
         shown, items, keys = _remember(notes, shown, distinct, self._settings.limits.impressions)
         if not items:
@@ -90,6 +102,10 @@ class Impressions:
             self._journal.apply(Clicked(int(keys[place]), packed_buckets(views)[place], shown.weight))
         self._count(variant, user, "shown", len(items))
         self._count(variant, user, "picked", len(clicks))
+        self._activity.add(happened, "impressions", len(items), shown.scenario)
+        if clicks:
+            self._activity.add(happened, "clicks", len(clicks), shown.scenario)
+            self._activity.add(happened, "matched_later", len(clicks))
         return True
 
     def rows_to_join(self, run: FeedbackRun, start: int, stop: int) -> list[int]:
@@ -116,6 +132,11 @@ class Impressions:
         found = _find_list(notes, asked, item)
         if found:
             run.attribution.shown_at[row] = found.time
+            examples = self.join.list_of((user, found.key, item))
+            main = examples.channels[examples.items.index(item)] if examples else None
+            self._activity.count_attributed(event, run.attribution.values.item(row), found, main, self._sampled_share)
+        elif asked is not None:
+            self._activity.add(event.time or 0.0, "unmatched")
         if self._variants.count_feedback(event, run.attribution.values.item(row), user, notes, found):
             self._users.edit_notes(event.owner)
         if weight > 0 and (query := event.query or (found and found.query)):
@@ -131,9 +152,12 @@ class Impressions:
             if back <= len(found.buckets):  # a list of format 1 has none
                 self.clicks[row] = Clicked(item, found.buckets[-back], found.weight)
             self._count(found.variant, user, "picked", 1)
+            self._activity.add(found.time, "clicks", 1, found.scenario)
+            self._activity.add(found.time, "clicks_without_request", asked is None)
             self.join.advance(now)
             if channel := self.join.click((user, list_key, item)):
                 self._journal.count("channel", channel, "picked")
+                self._activity.add_channels(found.time, "clicks", {channel: 1}, self._sampled_share)
                 self._list_trainer.click(self.join.list_of((user, list_key, item)), item, asked is not None)
         return not found and self._models.counters["lists",] > 0
 
@@ -187,11 +211,14 @@ class Impressions:
             own = [given.get(item, {}) for _, _, item in shown]
             scored.list_fields = ListFields(self._models.fields, candidates.slots, own)
         matrix, channels = self._scorer.rank_wide(scored, places), self._scorer.main_channels(scored)
-        for channel, count in Counter(channels).items():
+        by_channel, time, share = Counter(channels), event.time or 0.0, self._sampled_share
+        self._activity.add_channels(time, "impressions", by_channel, share)
+        for channel, count in by_channel.items():
             self._journal.count("channel", channel, "shown", by=count)
         list_inputs = self._list_trainer.example(event, scored)
         for place in clicked.nonzero()[0]:
             self._journal.count("channel", channels[place], "picked")
+            self._activity.add_channels(time, "clicks", {channels[place]: 1}, share)
             if list_inputs:
                 self._list_trainer.learn(list_inputs, int(place), clicked.tolist())
         deep = self._scorer.deep

@@ -7,6 +7,11 @@ from freshrec.online_models.structures.kernels import chance, kernel
 WARM_UP = 1000  # feedback before the blend leaves its prior: until then the counts are too thin to weigh a signal by
 
 
+def sampled_share(count: int, budget: int, floor: float) -> float:
+    """The chance that `is_sampled` gives an event."""
+    return min(max(budget / (count + 1), floor), 1)
+
+
 @kernel
 def is_sampled(count: int, budget: int, floor: float, seed: int) -> bool:
     """The first `budget` events are all sampled. Then the rate falls as budget / count, down to `floor`."""

@@ -82,6 +82,7 @@ class Engine:
         self.users.require([event.user for event in events if event.user])
         self.users.require([event.merged_from for event in events if event.merged_from])
         self.traffic.horizon = horizon
+        self.traffic.activity.start(horizon)
         duplicates = start = 0
         for is_traffic, run in groupby(map(self.traffic.types.__contains__, [event.type for event in events])):
             stop = start + len(list(run))
@@ -95,6 +96,7 @@ class Engine:
             start = stop
         self.traffic.impressions.report(self.traffic.now)
         self.journal.report("blend", *self.scorer.blend.take_outcomes())
+        self.traffic.activity.finish()
         self.journal.count("duplicates", by=duplicates)
         return duplicates
 
@@ -144,4 +146,5 @@ class Engine:
             self.journal.count("rejected", "type")
             return 0
         self.journal.count("events", event.type)
+        self.traffic.activity.add(time, "events")
         return 0

@@ -14,6 +14,7 @@ import numpy as np
 from freshrec.core.events import Event
 from freshrec.core.intake import cut
 from freshrec.core.settings import Settings
+from freshrec.engine.activity import ActivityCounter
 from freshrec.engine.failures import Failures, isolate
 from freshrec.engine.feedback import FeedbackRun
 from freshrec.engine.impressions import Impressions
@@ -51,7 +52,8 @@ class Traffic:
         self._rules = Rules(models.kinds.weight, limits.history, settings.itemcf.window, float(limits.repeat_after))
         self._baskets = BasketRules.of(settings)
         self.types = frozenset([*models.kinds.code, "impression"])
-        self.impressions = Impressions(settings, models, scorer, users, journal)
+        self.activity = ActivityCounter(models, journal)
+        self.impressions = Impressions(settings, models, scorer, users, journal, self.activity)
         self.now = -math.inf  # the latest time seen
         self.horizon = math.inf  # no right time lies beyond this
 
@@ -94,6 +96,7 @@ class Traffic:
         self.impressions.report_searches()
         if run.events:
             run.store(rejected)
+            self.activity.count_feedback(run, rejected)
         kinds_taken = Counter([event.type for event in run.events])
         kinds_taken.subtract(run.events[row].type for row in rejected)
         for kind, number in kinds_taken.items():
@@ -164,4 +167,5 @@ class Traffic:
             if self._users.has_had(event) or not self.impressions.show(event, history, time, self.now, self.horizon):
                 return 1
             self._journal.count("events", event.type)
+            self.activity.add(time, "events")
         return 0

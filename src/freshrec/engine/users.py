@@ -33,6 +33,7 @@ class ShownList(msgspec.Struct, array_like=True, gc=False):
     time: float = NEVER
     buckets: bytes = b""  # of its last items' positions and passes, a byte for each
     weight: float = 1.0  # in the click rates
+    scenario: str | None = None  # under which its clicks and conversions are counted
 
 
 class Earned(msgspec.Struct, array_like=True, gc=False):

@@ -176,6 +176,12 @@ class Defined(Change):
     time: float
 
 
+class Counted(Change):
+    """What one process adds to the counts over time: for each minute since 1970, amounts by `activity.Key`."""
+
+    minutes: list[tuple[int, list[tuple[tuple[str, str, str], float]]]]
+
+
 AnyChange = (
     Feedback
     | Shown
@@ -193,6 +199,7 @@ AnyChange = (
     | LabelledList
     | LateClick
     | Defined
+    | Counted
 )
 
 encode_changes = msgspec.msgpack.Encoder().encode

@@ -13,6 +13,7 @@ from freshrec.core.events import Event, Fields
 from freshrec.core.settings import Settings
 from freshrec.core.settings.models import FTRLSettings
 from freshrec.online_models import changes
+from freshrec.online_models.activity import Activity
 from freshrec.online_models.catalogue.fields import ItemFields
 from freshrec.online_models.catalogue.item_row import DATED, DESCRIBED
 from freshrec.online_models.catalogue.item_updates import ItemUpdates
@@ -59,6 +60,7 @@ class SharedModels:
         self.conversions = self.add(Conversions(settings.conversion, self.fields, capacity))
         self.new_items = self.add(NewItems(settings.fresh.max_age))
         self.definitions = self.add(Definitions(settings))
+        self.activity = self.add(Activity())
         self.click_rates = self.add(ClickRates(self.catalogue, self.fields))
         learners = {"blend": settings.blend, "ranker": settings.ranker, "interactions": FTRLSettings(l1=0, bits=17)}
         learners["lists"] = FTRLSettings(alpha=0.1, beta=2, l1=0, bits=18)

@@ -12,10 +12,12 @@ from freshrec.core.events import check_id, checked
 from freshrec.core.queries import Query, Result
 from freshrec.engine.users import StoredUser
 from freshrec.serving.audience.finder import AudienceFinder
-from freshrec.serving.definitions import DefinitionEditor, check_scenarios
-from freshrec.serving.lists.context import Page
+from freshrec.serving.definitions import DefinitionEditor, check_scenarios, draft_scenario
+from freshrec.serving.lists.context import Page, Trace
+from freshrec.serving.lists.diagnosis import Diagnosis, diagnose
+from freshrec.serving.lists.id_warnings import comma_warnings
 from freshrec.serving.lists.kinds import make_list
-from freshrec.serving.lists.scenarios import Scenarios
+from freshrec.serving.lists.scenarios import Plan, Scenarios
 from freshrec.serving.lookups import describe_item, describe_user
 from freshrec.streams.runtime.periodic_task import PeriodicTask
 from freshrec.streams.runtime.protocol import Runtime
@@ -53,7 +55,7 @@ class Answers:
     def read_user(self, query: Query) -> StoredUser | None:
         """Reads the query's user, or returns None while the store is down. No other step waits for the store."""
         try:
-            return self.runtime.stored_user(query.user) if query.user else StoredUser()
+            return self._stored_user(query)
         except Unavailable:
             return None
 
@@ -69,12 +71,36 @@ class Answers:
             with runtime.lock:
                 if not self.needs_word_index(query):
                     page = make_list(runtime.scorer, query, plan, user_state, now)
+                    warnings = comma_warnings(runtime.scorer.models.catalogue, query)
                     break
             self.build_word_index()
         if self.observer:
             self.observer(query, page)
         request = page.request + request_suffix(query.scenario) if variant and query.scenario else page.request
-        return Result(request, page.entries, page.personal, variant, degraded)
+        return Result(request, page.entries, page.personal, variant, degraded, warnings)
+
+    def preview(self, query: Query, definition: object) -> Result:
+        """Answers a query under a scenario that is checked but not stored. No metric counts it."""
+        plan = Plan.of(draft_scenario(self.runtime.settings, definition))
+        page = self._unobserved_list(plan.complete(query), plan, self._stored_user(query))
+        return Result(page.request, page.entries, page.personal)
+
+    def why(self, query: Query, item: object) -> Diagnosis:
+        """Makes the query's list, and says why the item is or is not in it. No metric counts it."""
+        name, state, trace = _required_id("item", item), self._stored_user(query), Trace()
+        query, plan, _ = self._scenarios.resolve(query)
+        with self.runtime.lock:
+            self._unobserved_list(query, plan, state, trace)
+            return diagnose(name, trace)
+
+    def _stored_user(self, query: Query) -> StoredUser:
+        return self.runtime.stored_user(query.user) if query.user else StoredUser()
+
+    def _unobserved_list(self, query: Query, plan: Plan, state: StoredUser, trace: Trace | None = None) -> Page:
+        user_state = state.user_state(query.user, self._history_limit)
+        now = self.runtime.now() if query.at is None else query.at
+        with self.runtime.lock:
+            return make_list(self.runtime.scorer, query, plan, user_state, now, trace)
 
     def needs_word_index(self, query: Query) -> bool:
         """Whether the query must first wait for `build_word_index`."""

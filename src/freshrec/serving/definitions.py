@@ -30,6 +30,14 @@ def check_scenarios(settings: Settings) -> None:
             raise InputError(f"setting scenarios.{name}.channels: {unknown('channel', channel, known)}")
 
 
+def draft_scenario(settings: Settings, definition: object) -> Scenario:
+    """Checks a scenario that is not to be stored."""
+    proposed = copy(settings)
+    proposed.scenarios = make_settings({"feedback": settings.feedback, "scenarios": {"preview": definition}}).scenarios
+    check_scenarios(proposed)
+    return proposed.scenarios["preview"]
+
+
 class DefinitionEditor(DefinitionMethods):
     """A change is checked together with all other definitions, so none can leave an experiment without a scenario."""
 

@@ -21,6 +21,7 @@ from freshrec.core.queries import Kind
 from freshrec.serving.http.access import Refusal, Right
 from freshrec.serving.http.audience_routes import audience_route
 from freshrec.serving.http.definition_routes import definition_routes
+from freshrec.serving.http.diagnostic_routes import diagnostic_routes
 from freshrec.serving.http.limits import held_body
 from freshrec.serving.http.page_policy import PAGE_KINDS
 from freshrec.serving.http.pages import page_routes
@@ -57,6 +58,7 @@ def make_app(service: Service, more_routes: Sequence[HTTPRouteHandler] = ()) -> 
             *_data_routes(service),
             audience_route(service, _json),
             *_operation_routes(service),
+            *diagnostic_routes(service, lambda request, *known: _authorise(service, request, "admin", *known), _json),
             *(route for table in get_args(Table) for route in definition_routes(service, table, as_admin, _json)),
             *page_routes(),
             *more_routes,

@@ -44,7 +44,11 @@ class PagePolicy:
         return query
 
     def redact(self, result: Result) -> None:
-        """Removes the private fields that a scenario asked for, and the scores, which tell rates and margins."""
+        """Removes the private fields that a scenario asked for, and the scores, which tell rates and margins.
+
+        Warnings go too, because they tell which ids the catalogue knows, hidden ones included.
+        """
+        result.warnings = []
         for entry in result.items:
             entry.score = 0.0
             if entry.fields:

@@ -1,6 +1,7 @@
 """The service behind the HTTP routes: the loaded runtime, and the threads that keep slow work off the event loop."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,12 +13,15 @@ from freshrec.core.events import BUILT_IN_TYPES, Event
 from freshrec.core.intake import Receipt, check_events, read_json
 from freshrec.core.queries import Kind, Query, Result, check_query
 from freshrec.core.settings import Settings
+from freshrec.engine.activity import clock_counts
 from freshrec.engine.users import StoredUser
 from freshrec.serving.answers import Answers
 from freshrec.serving.http.access import Access, Caller, Refusal
 from freshrec.serving.http.limits import HELD_BYTES, MAX_EVENTS, MAX_LINES, Budget
 from freshrec.serving.http.page_policy import PagePolicy
+from freshrec.serving.lists.context import Page
 from freshrec.serving.monitoring.metrics import ServerMetrics
+from freshrec.serving.monitoring.recorder import Recorder
 from freshrec.serving.monitoring.status import StatusReader
 from freshrec.streams.runtime.protocol import Health
 
@@ -39,6 +43,7 @@ class Service:
         self.notice: str | None = None  # a short text for the dashboard's header
         self.shop: str | None = None  # the path of the demo's example shop, which the dashboard links to
         self._answers: Answers | None = None
+        self._recorder: Recorder | None = None
         self._page_policy = PagePolicy(settings)
         self._feedback_types = frozenset(settings.weights)
         self._writes = Budget("writes", settings.server.writes_in_flight)
@@ -53,12 +58,24 @@ class Service:
         self._stalled = False  # the lock was held too long, and no reader has had it since
 
     def open(self, answers: Answers) -> None:
-        answers.observer = self.metrics.observe
+        answers.observer, self._recorder = self._observe, Recorder(answers.runtime)
         self.status_reader, self._answers = StatusReader(answers.runtime), answers
 
     def close(self) -> None:
         for threads in (self._writers, self._readers, self._user_readers, self._indexer):
             threads.shutdown()
+        if self._recorder:
+            self._recorder.close()
+
+    def flush_history(self) -> None:
+        if self._recorder:
+            self._recorder.sample_lag()
+            self._recorder.flush()
+
+    def _observe(self, query: Query, page: Page) -> None:
+        self.metrics.observe(query, page)
+        if self._recorder:
+            self._recorder.add({"queries": 1})
 
     @property
     def answers(self) -> Answers:
@@ -76,10 +93,14 @@ class Service:
 
     async def ask(self, kind: Kind, options: dict[str, Any], caller: Caller) -> Result:
         """Checks a query and answers it, within the limits on pages if the caller is one."""
+        started = time.perf_counter()
         if "read" in caller.rights:
-            return await self.answer(check_query(kind, options))
-        result = await self.answer(self._page_policy.check_query(kind, options, caller.user))
-        self._page_policy.redact(result)
+            result = await self.answer(check_query(kind, options))
+        else:
+            result = await self.answer(self._page_policy.check_query(kind, options, caller.user))
+            self._page_policy.redact(result)
+        if self._recorder:
+            self._recorder.add_latency(time.perf_counter() - started)
         return result
 
     async def answer(self, query: Query) -> Result:
@@ -133,7 +154,13 @@ class Service:
         intake = check_events(raws, self._feedback_types)
         if "admin" not in caller.rights:
             _admit_public(intake.events, caller.user, runtime.now())
-        return runtime.ingest(intake, "http")
+        counts = clock_counts(intake.events, runtime.now())
+        receipt = runtime.ingest(intake, "http")
+        if self._recorder:
+            # A worker counts what reaches Kafka, but by then a time in the future has been put right.
+            own = {"ahead": counts["ahead"]} if runtime.settings.kafka.servers else counts
+            self._recorder.add(own | {"rejected": len(receipt.rejected)})
+        return receipt
 
 
 def _admit_public(events: list[Event], user: str | None, arrival: float) -> None:

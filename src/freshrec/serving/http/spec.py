@@ -12,9 +12,13 @@ from freshrec.core import events, queries
 from freshrec.core.audience import MAX_USERS, Audience
 from freshrec.core.intake import Receipt
 from freshrec.core.methods import QueryMethods
+from freshrec.online_models.activity import SPANS
 from freshrec.serving.http.limits import MAX_BODY_BYTES, MAX_EVENTS
 from freshrec.serving.http.page_policy import PAGE_KINDS
 from freshrec.serving.http.parameters import OBJECT_LISTS, OBJECTS
+from freshrec.serving.lists.diagnosis import Diagnosis
+from freshrec.serving.monitoring.checks import Checks
+from freshrec.serving.monitoring.history import History
 from freshrec.streams.runtime.protocol import Health
 
 Schema = dict[str, Any]
@@ -92,8 +96,8 @@ _BODY_REFUSALS = {
 
 def openapi() -> Schema:
     template = "#/components/schemas/{name}"
-    (result, receipt, health, audience), schemas = msgspec.json.schema_components(
-        [queries.Result, Receipt, Health, Audience], ref_template=template
+    (result, receipt, health, audience, history, checks, diagnosis), schemas = msgspec.json.schema_components(
+        [queries.Result, Receipt, Health, Audience, History, Checks, Diagnosis], ref_template=template
     )
     record, event = {"type": "object"}, {"$ref": template.format(name="Event")}
     missing = {"404": _answer("It is unknown.", _ERROR)}
@@ -116,6 +120,17 @@ def openapi() -> Schema:
     for table in ("scenarios", "experiments"):
         paths |= _definition_paths(table, missing)
     paths["/v1/audience"] = _audience(audience)
+    paths["/v1/why"] = _recommend_with(
+        "Why an item is or is not in the list of a recommend query.", diagnosis, "item", _ID, "a17"
+    )
+    paths["/v1/preview"] = _recommend_with(
+        "The list of a scenario that is checked but not stored.",
+        result,
+        "scenario",
+        record,
+        {"filter": {"price": {"lte": 10}}},
+    )
+    span = _parameter("span", {"type": "string", "enum": list(SPANS), "default": "hour"}, "How far back.")
     page = {"type": "object", "required": ["items"], "properties": {"items": _IDS | {"maxItems": ITEMS_A_PAGE}}}
     after = _parameter("after", {"type": "string"}, "The last id of the page before.")
     size = _parameter("n", {"type": "integer", "minimum": 1, "maximum": ITEMS_A_PAGE}, "How many ids.")
@@ -126,6 +141,8 @@ def openapi() -> Schema:
         "/v1/items": _guarded("admin", "The ids of the visible catalogue, in order.", page, after, size),
         "/v1/variants": _guarded("admin", "Each experiment's variants, against its baseline.", record),
         "/v1/status": _guarded("admin", "All that the dashboard shows.", record),
+        "/v1/history": _guarded("admin", "Traffic, latency, clicks and value over time.", history, span),
+        "/v1/checks": _guarded("admin", "What is wrong with the site's integration, and what to do.", checks),
         "/metrics": metrics,
         "/healthz": {"summary": "Liveness.", "responses": {"200": {"description": "The process answers."}}},
         "/readyz": {"summary": "Readiness.", "responses": readiness},
@@ -157,6 +174,15 @@ def _query(kind: queries.Kind, result: Schema) -> Schema:
     for operation in operations.values():
         operation["security"] += [{"key": ["page"]}, {"token": []}] if kind in PAGE_KINDS else []
     return operations
+
+
+def _recommend_with(summary: str, answer: Schema, key: str, schema: Schema, example: object) -> Schema:
+    """An admin route whose body is a recommend query with one required key."""
+    options = {name: option for name, option in _OPTIONS.items() if name not in ("items", "text")}
+    properties = {name: each | {"description": meaning} for name, (each, meaning) in options.items()} | {key: schema}
+    body = {"type": "object", "properties": properties, "required": [key], "additionalProperties": False}
+    _add_body(operation := _guarded("admin", summary, answer), body | {"examples": [{"user": "u1", key: example}]})
+    return {"post": operation}
 
 
 def _definition_paths(table: str, missing: Schema) -> Schema:

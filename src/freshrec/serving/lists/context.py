@@ -1,7 +1,7 @@
 """The values that the steps of making a list pass to each other."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ class ListContext:
     served: np.ndarray  # the short keys of the items on earlier pages
     started: float  # by `time.perf_counter`
     personal: bool  # whether the user's history shapes the list
+    trace: "Trace | None" = None  # where the steps note what they decide, if someone asks why
 
 
 class Recalled(NamedTuple):
@@ -60,6 +61,25 @@ class Scores(NamedTuple):
 
     values: np.ndarray
     explain: Callable[[int], Explanation]  # takes a candidate's index
+
+
+class Outcome(NamedTuple):
+    """The candidates of a finished list, their final scores, and the indexes of those that it shows."""
+
+    context: ListContext
+    recalled: Recalled
+    scores: np.ndarray
+    order: list[int]
+
+
+@dataclass
+class Trace:
+    """What the steps of one list decided, for `diagnosis`."""
+
+    excluded: dict[str, np.ndarray] = field(default_factory=dict)  # slots, by the option that keeps them out
+    removed: set[int] = field(default_factory=set)  # the indexes of the candidates that plug-in rules dropped
+    reserved: list[int] = field(default_factory=list)  # and of those that hold a reserved position
+    outcome: Outcome | None = None
 
 
 class Page(NamedTuple):

@@ -12,7 +12,7 @@ from freshrec.serving.lists.context import ListContext
 def exclude_items(context: ListContext, seen_for: float) -> None:
     """An item of the user's history stays out for `seen_for` seconds, unless the query's `seen` says otherwise."""
     query, request, models = context.query, context.request, context.scorer.models
-    eligibility, history = request.eligibility, request.history
+    history, excluded = request.history, {}
     # Naming the `repeat` channel lets back in what the user liked.
     repeats = query.channels is not None and "repeat" in query.channels
     if query.seen or repeats:
@@ -21,16 +21,20 @@ def exclude_items(context: ListContext, seen_for: float) -> None:
             if kind not in models.kinds.code:
                 raise InputError(f"seen: {unknown('feedback type', kind, models.kinds.code)}")
             durations[request.user_state.history["kind"] == kind_code(kind)] = duration
-        eligibility.bar(_unless_pinned(context, history.slots[history.ages < durations]))
+        excluded["seen"] = _unless_pinned(context, history.slots[history.ages < durations])
     elif seen_for:
-        eligibility.bar(_unless_pinned(context, history.slots))
+        excluded["seen"] = _unless_pinned(context, history.slots)
     if (cap := query.frequency_cap or context.plan.options.frequency_cap) and (state := request.user_state).impressions:
         ignored = ignored_items(state.impressions(), state.history, request.now - cap.within, cap.times)
-        eligibility.bar(models.catalogue.slots.find_short(ignored))
+        excluded["frequency_cap"] = models.catalogue.slots.find_short(ignored)
     if query.exclude:
-        eligibility.bar(models.catalogue.find(query.exclude))
+        excluded["exclude"] = models.catalogue.find(query.exclude)
     if len(context.served):
-        eligibility.bar(models.catalogue.slots.find_short(context.served))
+        excluded["after"] = models.catalogue.slots.find_short(context.served)
+    for slots in excluded.values():
+        request.eligibility.bar(slots)
+    if context.trace:
+        context.trace.excluded = excluded
 
 
 def _unless_pinned(context: ListContext, seen: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from freshrec.ranking.scoring import Scorer
 from freshrec.recall.request import UserState
 from freshrec.recall.search import find_matches
 from freshrec.serving.lists import recall_steps, scoring_steps
-from freshrec.serving.lists.context import ListContext, Page
+from freshrec.serving.lists.context import ListContext, Page, Trace
 from freshrec.serving.lists.exclusions import exclude_items
 from freshrec.serving.lists.interests import Interests
 from freshrec.serving.lists.list_scoring import by_list_ranker
@@ -107,7 +107,9 @@ KINDS = {
 }
 
 
-def make_list(scorer: Scorer, query: Query, plan: Plan, user_state: UserState, now: float) -> Page:
+def make_list(
+    scorer: Scorer, query: Query, plan: Plan, user_state: UserState, now: float, trace: Trace | None = None
+) -> Page:
     """Answers one query. Several may run at once, but the models must not change meanwhile."""
     started, kind, served = time.perf_counter(), KINDS[query.kind], served_before(query.after)
     check_objective(query.objective, scorer.models.kinds.code)
@@ -120,4 +122,4 @@ def make_list(scorer: Scorer, query: Query, plan: Plan, user_state: UserState, n
     with scorer.recall.open(user_state, now, query.context, query.filter) as request:
         request.kind, request.user, request.text = query.kind, query.user, query.text
         n, personal = kind.default_n if query.n is None else query.n, len(user_state.history) > 0
-        return kind.make(ListContext(scorer, query, plan, request, n, served, started, personal))
+        return kind.make(ListContext(scorer, query, plan, request, n, served, started, personal, trace))

@@ -8,7 +8,7 @@ from freshrec.core.queries import Entry
 from freshrec.core.request_ids import new_request
 from freshrec.ranking.scoring import DEPTH
 from freshrec.recall.candidates import Candidates
-from freshrec.serving.lists.context import ListContext, Page, Recalled, Scores
+from freshrec.serving.lists.context import ListContext, Outcome, Page, Recalled, Scores
 from freshrec.serving.lists.interests import Interests
 from freshrec.serving.lists.objective_steps import with_objective
 from freshrec.serving.lists.recall_steps import RecallStep, named_channels
@@ -62,6 +62,8 @@ def select(
         if not len(order) < context.n <= len(slots) or depth >= min(max_depth, len(context.scorer.models.catalogue)):
             break
         depth = min(8 * depth, max_depth)
+    if context.trace:
+        context.trace.outcome = Outcome(context, recalled, scores.values, order)
     entries, given = _entries(context, recalled, scores, order), recalled.given
     request_id = new_request(context.served, recalled.keys[order], None if given is None else given[order])
     seconds = recall_end - context.started, scoring_end - recall_end, time.perf_counter() - scoring_end
@@ -108,6 +110,8 @@ def _reranked(
     if (kept := rerank(scorer.plugin_rules, scorer.models, context.request, given, entry_of)) is not None:
         for index in np.flatnonzero(np.isin(candidates.slots, reserved.pinned_slots)).tolist():
             kept.setdefault(index, float(scores[index]))
+        if context.trace:
+            context.trace.removed = given.keys() - kept.keys()
     return kept
 
 
@@ -125,6 +129,8 @@ def _arranged(
         return recalled.cells_of(context, index if only is None else only[index])
 
     assigned = reserved.assign(candidates, scores)
+    if context.trace:
+        context.trace.reserved = [index if only is None else int(only[index]) for index in assigned.values()]
     return arrange(context.scorer.models, context.plan.rules, candidates.slots, scores, context.n, assigned, cells_of)
 
 

@@ -26,7 +26,7 @@ def arrange(
     order = np.argsort(-scores, kind="stable")
     if not (reserved or rules.at_most or rules.diversity):
         return order[:n].tolist()
-    caps = _Caps(cells_of, models.fields.tags, rules.at_most)
+    caps = Caps(cells_of, models.fields.tags, rules.at_most)
     reserved = {place: index for place, index in reserved.items() if caps.take(index)}
     placed = set(reserved.values())
     waiting = [index for index in order.tolist() if index not in placed]
@@ -43,7 +43,7 @@ def arrange(
     return chosen
 
 
-class _Caps:
+class Caps:
     """At most k items for each value of a field. An item without the field is not capped."""
 
     def __init__(self, cells_of: Callable[[int], np.ndarray], tags: list[Tag], limits: dict[str, int]) -> None:

@@ -10,7 +10,7 @@ from freshrec.core.intake import Intake, Receipt
 from freshrec.core.ports import Store
 from freshrec.core.settings import Settings
 from freshrec.engine.users import TABLES, StoredUser, unpack
-from freshrec.online_models.changes import Defined
+from freshrec.online_models.changes import Counted, Defined
 from freshrec.ranking.scoring import Scorer
 from freshrec.streams.admin.backup import freeze, open_store
 from freshrec.streams.runtime.model_manager import MODELS
@@ -56,6 +56,12 @@ class StoredState:
         raise StateError(_READ_ONLY)
 
     def define(self, change: Defined, revision: int) -> None:
+        raise StateError(_READ_ONLY)
+
+    def can_record(self) -> bool:
+        return False
+
+    def record(self, change: Counted) -> None:
         raise StateError(_READ_ONLY)
 
     def health(self) -> Health:

@@ -1,6 +1,7 @@
 """From Kafka's records to checked events, in the order in which they happened."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain
 from typing import Any
@@ -13,6 +14,7 @@ from freshrec.core.events import Event
 from freshrec.core.intake import Rejection, check_events, read_json
 from freshrec.core.ports import RecordMapper
 from freshrec.core.settings import Settings
+from freshrec.engine.activity import clock_counts
 from freshrec.streams.kafka.admin import Partition
 from freshrec.streams.kafka.topics import input_topics
 
@@ -34,13 +36,14 @@ class RecordReader:
                 raise ValueError(f"source {name}: no mapper was given for its topic {source.topic}")
         self._feedback_types, self._mappers = frozenset(settings.weights), mappers
         self.topics = input_topics(settings)
+        self.clock_counts: Counter[str] = Counter()  # of the latest `read`
 
     def read(self, fetched: Mapping[Partition, Sequence[Any]], now: float) -> tuple[list[list[Event]], list[Rejection]]:
         """Each partition's events, and all rejections. An event happened no later than its record arrived.
 
         After `SourceUnavailable`, the same records can be read again, with or without those of its topic.
         """
-        runs, rejections = [], []
+        runs, rejections, self.clock_counts = [], [], Counter()
         for (topic, partition), records in fetched.items():
             raws = self._raw_events(topic, records)
             intake = check_events(chain.from_iterable(raws), self._feedback_types)
@@ -54,6 +57,7 @@ class RecordReader:
                 )
                 rejections.append(Rejection(place, reason, excerpt, now))
             accepted = np.delete(arrivals, [index for index, _ in intake.rejected])
+            self.clock_counts.update(clock_counts(intake.events, accepted))
             for event, arrival in zip(intake.events, accepted.tolist(), strict=True):
                 if event.time is None or event.time > arrival:
                     stamp([event], arrival)

@@ -23,7 +23,7 @@ from freshrec.core.keys import key_of
 from freshrec.core.ports import Commit
 from freshrec.core.settings import Settings
 from freshrec.engine.users import StoredUser
-from freshrec.online_models.changes import Defined
+from freshrec.online_models.changes import Counted, Defined
 from freshrec.ranking.scoring import Scorer
 from freshrec.streams.runtime.checkpoints import Checkpointer
 from freshrec.streams.runtime.group_commit import GroupCommit
@@ -109,6 +109,17 @@ class EmbeddedRuntime:
         """The change goes through the event log, so a rebuild keeps it. No other process writes here."""
         self.ingest(Intake([Event(DEFINITION, fields=asdict(change))]), "definition")
 
+    def can_record(self) -> bool:
+        return not self._closed
+
+    def record(self, change: Counted) -> None:
+        """The counts are not in the event log, so a crash loses those since the last checkpoint."""
+        with self._group.turn:
+            if not (self._closed or self._interrupted):
+                with self.lock:
+                    self._writer.engine.journal.apply(change)
+                self._checkpoint_if_due()
+
     def mark(self, name: str) -> int:
         return self.log.mark(name) if self.log else 0
 
@@ -153,9 +164,12 @@ class EmbeddedRuntime:
         self._interrupted = False
         self._checkpointer.erase_deleted_users()
         self._delay = time.perf_counter() - requests[0].arrival
+        self._checkpoint_if_due()
+        return receipts
+
+    def _checkpoint_if_due(self) -> None:
         if not self._follows_events and time.monotonic() > self._checkpointer.committed_at + CHECKPOINT_SECONDS:
             self._checkpointer.checkpoint()
-        return receipts
 
     def _admit(self, request: _Request) -> list[Event]:
         """Stores the rejections, and returns the events that belong in the log."""

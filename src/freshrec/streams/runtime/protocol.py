@@ -9,7 +9,7 @@ from freshrec.core.intake import Intake, Receipt
 from freshrec.core.ports import Store
 from freshrec.core.settings import Settings
 from freshrec.engine.users import StoredUser
-from freshrec.online_models.changes import Defined
+from freshrec.online_models.changes import Counted, Defined
 from freshrec.ranking.scoring import Scorer
 
 
@@ -43,6 +43,12 @@ class Runtime(Protocol):
 
     def define(self, change: Defined, revision: int) -> None:
         """Stores and applies a change, or raises `Conflict` if another has come since the definitions' `revision`."""
+
+    def can_record(self) -> bool:
+        """Whether `record` is likely to work now. It does no I/O."""
+
+    def record(self, change: Counted) -> None:
+        """Adds this process's counts to the changelog. If it raises `Unavailable`, they may have been added."""
 
     def health(self) -> Health:
         """Returns the latest known health, with no I/O."""

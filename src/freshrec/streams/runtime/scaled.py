@@ -13,7 +13,7 @@ from freshrec.core.intake import Intake, Receipt
 from freshrec.core.ports import Commit, Conflict
 from freshrec.core.settings import Settings
 from freshrec.engine.users import TABLES, StoredUser, unpack
-from freshrec.online_models.changes import AnyChange, Arrival, Counters, Defined, encode_changes
+from freshrec.online_models.changes import AnyChange, Arrival, Counted, Counters, Defined, encode_changes
 from freshrec.online_models.shared import SharedModels
 from freshrec.ranking.scoring import Scorer
 from freshrec.streams.kafka.log import KafkaLog
@@ -101,6 +101,12 @@ class ScaledRuntime:
             self._wait_for_definitions(revision + 1)
             raise
         self._wait_for_definitions(revision + 1)
+
+    def can_record(self) -> bool:
+        return self._has_loaded and not (self._follower.problem or self._closed.is_set())
+
+    def record(self, change: Counted) -> None:
+        self._quick_store.commit(Commit(changes=encode_changes([change])))
 
     def _wait_for_definitions(self, revision: int) -> None:
         deadline = time.monotonic() + FOLLOW_SECONDS

@@ -115,6 +115,7 @@ class ShardWriter:
             if len(readable[partition]) < len(own.records):
                 rejections += [_too_large(record, now) for record in own.records if _size(record) > MAX_RECORD_BYTES]
         self.writer.count_rejections(rejections)
+        self.writer.engine.traffic.activity.count_intake(now, self._reader.clock_counts)
         oldest = min([now, *(own[0].timestamp / 1000 for own in readable.values() if own and own[0].timestamp > 0)])
         self.writer.engine.journal.apply(Arrival(oldest))
         self._step(interleave(runs), Commit(cursors=self.offsets.advance(part), rejections=rejections))
@@ -142,6 +143,7 @@ class ShardWriter:
         engine.handovers = []
 
         commit.rejections = commit.rejections + [rejection for _, rejection in self.writer.take_failures()]
+        engine.traffic.activity.count_intake(wall_time(), {"rejected": len(commit.rejections)})
         self._log.send_dead(commit.rejections)
         self._catalogue.uncommitted = {event.owner for event in own if event.type in ITEM_TYPES}
         self._catalogue.write(self.deployment, self.writer.replica.models, self._catalogue.uncommitted)
