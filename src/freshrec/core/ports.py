@@ -90,7 +90,8 @@ class Store(Protocol):
     def entries(self, after: int, wait: float = 0) -> list[ChangelogEntry]:
         """Some of the changelog's entries past that number, in order. Waits that many seconds for the first."""
 
-    def snapshot(self) -> tuple[Position, bytes] | None: ...
+    def snapshot(self) -> tuple[Position, bytes | dict[str, Any]] | None:
+        """The bytes that `compact` was given, or the arrays by name where the store keeps them in a file."""
 
     def compact(self, position: Position, snapshot: bytes) -> None:
         """Stores the shared models as of `position`, unless a later snapshot is there, and trims the changelog."""

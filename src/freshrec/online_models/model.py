@@ -65,4 +65,4 @@ class Model:
         return {}
 
     def load(self, state: State, capacity: int) -> None:
-        """Fills an empty model with what `dump` returned."""
+        """Fills an empty model with what `dump` returned. `with_room` grows a mapped array without copying it."""

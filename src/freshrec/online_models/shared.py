@@ -183,20 +183,24 @@ class SharedModels:
 
     def dump(self) -> bytes:
         """A snapshot in NumPy's .npz format, with no pickles in it."""
+        file = io.BytesIO()
+        np.savez(file, allow_pickle=False, **self.arrays())
+        return file.getvalue()
+
+    def arrays(self) -> State:
+        """The arrays of a snapshot. Some are the models' own, so they hold only until the next change."""
         size = len(self.catalogue)
         rest = [list(self.counters.items()), list(self.deleted_users.items()), self.feedback_count, self.latest]
         parts = {name: model.dump(size) for name, model in self._models.items()}
         parts["catalogue"] = self.catalogue.dump()
         parts["rest"] = {"msgpack": np.frombuffer(msgspec.msgpack.encode(rest), np.uint8)}
-        file = io.BytesIO()
-        arrays = {f"{part}.{name}": array for part, state in parts.items() for name, array in state.items()}
-        np.savez(file, allow_pickle=False, **arrays)
-        return file.getvalue()
+        return {f"{part}.{name}": array for part, state in parts.items() for name, array in state.items()}
 
-    def load(self, snapshot: bytes) -> None:
-        """Loads a snapshot into models that are still empty."""
+    def load(self, snapshot: bytes | State) -> None:
+        """Loads a snapshot into models that are still empty. They take over the arrays that they are given."""
         parts: defaultdict[str, State] = defaultdict(dict)
-        for path, array in np.load(io.BytesIO(snapshot), allow_pickle=False).items():
+        arrays = np.load(io.BytesIO(snapshot), allow_pickle=False) if isinstance(snapshot, bytes) else snapshot
+        for path, array in arrays.items():
             part, name = path.split(".")
             parts[part][name] = array
         migrate(parts)

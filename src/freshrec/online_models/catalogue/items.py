@@ -14,6 +14,7 @@ from freshrec.online_models.catalogue.withdrawn import WithdrawnItems
 from freshrec.online_models.changes import Shown
 from freshrec.online_models.feedback_types import kind_code
 from freshrec.online_models.model import Resolved
+from freshrec.online_models.structures.array_file import with_room
 from freshrec.online_models.structures.field_times import NEVER
 from freshrec.online_models.structures.kernels import kernel, resized
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, Slots, State, admit, find
@@ -146,9 +147,9 @@ class Catalogue:
         self.slots.load(state, min(int(state["capacity"]), self.slots.budget * 9 // 8 + 1))
         self.names, stored_kinds = msgspec.msgpack.decode(state["text"].data)
         self._set_kinds([*stored_kinds, *self.kinds])
-        self.items = resized(state["items"], self.slots.capacity)
-        self.counts = np.zeros((self.slots.capacity, len(self.kinds)), np.int64)
-        self.counts[: len(self), : len(stored_kinds)] = state["counts"]
+        counts, new_kinds = state["counts"], len(self.kinds) - len(stored_kinds)
+        self.items = with_room(state["items"], self.slots.capacity)
+        self.counts = with_room(np.pad(counts, [(0, 0), (0, new_kinds)]) if new_kinds else counts, self.slots.capacity)
         self._withdrawn.marks = state["withdrawn"]
         self.listed = int(_is_listed(state["items"]["flags"]).sum())
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from freshrec.online_models.structures.array_file import with_room
 from freshrec.online_models.structures.kernels import bulk_kernel, counter, kernel, resized
 from freshrec.online_models.structures.slots import State
 
@@ -41,7 +42,8 @@ class Arena:
         return {"heads": heads, "cells": self._packed(heads, int(heads["size"].sum())).cells}
 
     def load(self, state: State, capacity: int) -> None:
-        self.arrays = ArenaArrays(resized(state["heads"], capacity), state["cells"], counter(len(state["cells"])))
+        heads, cells = state["heads"], state["cells"]
+        self.arrays = ArenaArrays(with_room(heads, capacity), with_room(cells, 2 * len(cells)), counter(len(cells)))
 
     def _packed(self, heads: np.ndarray, capacity: int) -> ArenaArrays:
         old = self.arrays.cells

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrec.online_models.structures.kernels import bulk_kernel, counter, kernel, prefetch, resized
+from freshrec.online_models.structures.array_file import with_room
+from freshrec.online_models.structures.kernels import bulk_kernel, counter, kernel, prefetch
 
 NOBODY = 0  # the slot of every unknown key; its row stays blank in every model, so kernels need no special case
 State = dict[str, np.ndarray]
@@ -67,7 +68,7 @@ class Slots:
         capacity = max(min(max(2 * len(keys), 256), self.budget + 1), len(keys), least)
         table = np.zeros(1 << (2 * capacity).bit_length(), np.int32)
         size, tick = counter(len(keys)), counter(active.max())
-        self.arrays = SlotArrays(table, resized(keys, capacity), resized(active, capacity), size, tick)
+        self.arrays = SlotArrays(table, with_room(keys, capacity), with_room(active, capacity), size, tick)
         _index_all(self.arrays)
 
 

@@ -1,9 +1,11 @@
 """Backs up a store while its writers run, and restores a backup into an empty store of either kind.
 
-A backup is a ZIP file: `header.json`, the snapshot of the shared models, pages of rows to apply in order, and the
-events that had been acknowledged but were not in the store yet.
+A backup is a ZIP file: `header.json`, the snapshot of the shared models, pages of rows to apply in order, the
+trained models that a folder keeps in files, and the events that had been acknowledged but were not in the store yet.
+It is not compressed, which would take far longer than writing it.
 """
 
+import io
 import os
 import tempfile
 import zipfile
@@ -13,6 +15,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from freshrec.core.clock import stamp, wall_time
 from freshrec.core.errors import InputError, StateError, Unavailable
@@ -21,8 +24,12 @@ from freshrec.core.intake import decode_events, encode_events
 from freshrec.core.ports import FORMAT, Commit, Frozen, Store, check_format
 from freshrec.core.settings import Settings
 from freshrec.online_models.changes import encode_changes
+from freshrec.online_models.shared import SharedModels
+from freshrec.online_models.structures.slots import State
+from freshrec.recall.loaded_model import Version
 from freshrec.streams.runtime.writer import Writer
 from freshrec.streams.stores.folder import LOG_FILE, REPLAYS, STATE_FILE, existing_folder, lock_folder
+from freshrec.streams.stores.model_store import decoded, fetch, label_of, labels_of_files, model_cursor, publish
 from freshrec.streams.stores.redis_store import RedisStore
 from freshrec.streams.stores.replica import RESTORING, Drift, Replica, check_layout
 from freshrec.streams.stores.sqlite_log import SqliteLog
@@ -77,7 +84,7 @@ def back_up(settings: Settings, path: Path) -> int:
         for _ in range(_ATTEMPTS):
             try:
                 _write(settings, store, log, Path(scratch, "backup"))
-            except Drift:  # a compaction trimmed the changelog meanwhile
+            except Drift:  # a compaction trimmed the changelog meanwhile, or a model was replaced
                 continue
             Path(scratch, "backup").replace(path)
             return path.stat().st_size
@@ -87,14 +94,21 @@ def back_up(settings: Settings, path: Path) -> int:
 def _write(settings: Settings, store: Store, log: SqliteLog | None, path: Path) -> None:
     replica = Replica(settings, store)
     with freeze(store, log) as (frozen, pending), path.open("wb") as file:
+        models = {name: fetch(store, name, label) for name, label in labels_of_files(frozen.cursors).items()}
         replica.advance_to(frozen.head)
         cursors = {name: value for name, value in frozen.cursors.items() if not name.startswith("shard:")}
+        for name in [name for name, version in models.items() if version is None]:
+            if label_of(store, name) != cursors.pop(model_cursor(name)):  # otherwise it is damaged, and not in use
+                raise Drift
         cursors["format"] = str(FORMAT)  # that of the snapshot below
         if log:
             cursors["position"] = str(int(cursors.get("position", 0)) + len(pending))
-        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        with zipfile.ZipFile(file, "w") as archive:
             archive.writestr("header.json", msgspec.json.encode(Header(FORMAT, cursors, log.marks() if log else {})))
-            archive.writestr("snapshot.npz", replica.models.dump())
+            _write_arrays(archive, "snapshot.npz", replica.models.arrays())
+            for name, version in models.items():
+                if version:
+                    _write_arrays(archive, f"models/{name}.npz", version.state)
             archive.writestr("pending.jsonl", encode_events(pending))
             for record in Path(settings.data or "", REPLAYS).glob("*") if log else ():
                 archive.write(record, f"{REPLAYS}/{record.name}")
@@ -102,6 +116,11 @@ def _write(settings: Settings, store: Store, log: SqliteLog | None, path: Path) 
                 archive.writestr(f"rows/{number}", msgspec.msgpack.encode(rows))
         file.flush()
         os.fsync(file.fileno())
+
+
+def _write_arrays(archive: zipfile.ZipFile, name: str, arrays: State) -> None:
+    with archive.open(name, "w", force_zip64=True) as file:
+        np.savez(file, allow_pickle=False, **arrays)
 
 
 def restore(settings: Settings, path: Path) -> None:
@@ -134,7 +153,16 @@ def restore(settings: Settings, path: Path) -> None:
 
 def _fill(settings: Settings, store: Store, archive: zipfile.ZipFile, header: Header) -> None:
     first = Commit(expected={"format": ""}, cursors=header.cursors | {RESTORING: "yes"}, changes=encode_changes([]))
-    store.compact(store.commit(first), archive.read("snapshot.npz"))
+    position = store.commit(first)
+    if isinstance(store, SqliteStore):
+        models = SharedModels(settings)
+        models.load(archive.read("snapshot.npz"))
+        store.adopt_snapshot(position, store.write_snapshot(models.arrays()))
+    else:
+        store.compact(position, archive.read("snapshot.npz"))
+    for name, text in labels_of_files(header.cursors).items():
+        label, state = decoded(text), np.load(io.BytesIO(archive.read(f"models/{name}.npz")), allow_pickle=False)
+        publish(store, name, Version(label.number, label.time, dict(state)), text)
     for name in archive.namelist():
         if name.startswith("rows/"):
             store.commit(Commit(rows=msgspec.msgpack.decode(archive.read(name))))

@@ -37,7 +37,7 @@ class StoredState:
         return wall_time()
 
     def stored_user(self, user: str) -> StoredUser:
-        return self._writer.stored_user(user, self.store)
+        return self._writer.stored_user(user)
 
     def stored_users(self, users: Sequence[str]) -> list[StoredUser]:
         cache, rows = self._writer.engine.users, self.store.read(TABLES, users)

@@ -20,7 +20,6 @@ from freshrec.core.errors import InputError, StateError, Unavailable
 from freshrec.core.events import ERASED, Event
 from freshrec.core.intake import Intake, Receipt, sizes_of
 from freshrec.core.keys import key_of
-from freshrec.core.ports import Commit
 from freshrec.core.settings import Settings
 from freshrec.engine.users import StoredUser
 from freshrec.online_models.changes import Counted, Defined
@@ -31,6 +30,7 @@ from freshrec.streams.runtime.lock_sharing import LockHolder
 from freshrec.streams.runtime.model_manager import ModelManager, Training
 from freshrec.streams.runtime.protocol import Health, visible_items
 from freshrec.streams.runtime.writer import STEP_EVENTS, Writer
+from freshrec.streams.stores.feed import Feed
 from freshrec.streams.stores.folder import LOG_FILE, STATE_FILE, lock_folder
 from freshrec.streams.stores.replica import check_restored
 from freshrec.streams.stores.sqlite_log import SqliteLog
@@ -39,6 +39,7 @@ from freshrec.streams.stores.sqlite_store import SqliteStore
 CHECKPOINT_EVENTS = 1 << 18
 CHECKPOINT_SECONDS = 30  # on the wall clock, where nothing needs to repeat; it keeps a recovery short
 CHECKPOINT_BYTES = 32 << 20  # of events, so that no commit is larger than a few times this
+FEED_EVENTS = 1024  # in one entry of the feed, which a follower applies with its lock held
 BYTES_PER_ITEM = 100  # what each item of a basket or a list adds to that, for its co-occurrences and examples
 
 
@@ -63,6 +64,7 @@ class EmbeddedRuntime:
         # Set while the log and memory may disagree, so that an exception in between leads to a recovery.
         self._interrupted = False
         self.log: SqliteLog | None = None
+        self._feed: Feed | None = None
         with ExitStack() as opened:
             if folder is not None:
                 opened.callback(lock_folder(Path(folder)).release)
@@ -70,7 +72,7 @@ class EmbeddedRuntime:
             self.store = opened.enter_context(
                 closing(SqliteStore(None if folder is None else Path(folder, STATE_FILE)))
             )
-            # Queries read on a connection of their own, so that they never wait for a checkpoint.
+            # Users are read on a connection of their own, so that nothing waits for a checkpoint.
             self._reader = self.store
             if folder is not None:
                 self._reader = opened.enter_context(closing(SqliteStore(Path(folder, STATE_FILE))))
@@ -95,7 +97,7 @@ class EmbeddedRuntime:
 
     def stored_user(self, user: str) -> StoredUser:
         with self.lock:
-            return self._writer.stored_user(user, self._reader)
+            return self._writer.stored_user(user)
 
     def cached_histories(self) -> dict[str, bytes]:
         with self.lock:
@@ -120,6 +122,14 @@ class EmbeddedRuntime:
                     self._writer.engine.journal.apply(change)
                 self._checkpoint_if_due()
 
+    def start_feed(self) -> Feed:
+        """From now on, each change and each trained model is passed on to followers. It needs a folder."""
+        with self._group.turn:
+            self._feed = self._opened.enter_context(closing(Feed.create()))
+            self._neural.save_each_version()
+            self._resume_feed()
+            return self._feed
+
     def mark(self, name: str) -> int:
         return self.log.mark(name) if self.log else 0
 
@@ -127,21 +137,28 @@ class EmbeddedRuntime:
         return visible_items(self)
 
     def health(self) -> Health:
-        problem = "the store cannot be written" if self._checkpointer.pending else None
+        problem = "the store cannot be written" if self._checkpointer.is_refused else None
         return Health(ready=not self._closed, problem=problem, lag=0, delay=self._delay)
 
     def close(self) -> None:
         with self._group.turn, self._opened:
-            if not self._closed and self.log and not self._interrupted:
-                self._checkpointer.checkpoint(last=True)
+            with closing(self._checkpointer):
+                if not self._closed and self.log and not self._interrupted:
+                    self._checkpointer.checkpoint(last=True)
             self._closed = True
+
+    def _resume_feed(self) -> None:
+        if self._feed:
+            self._checkpointer.feed = self._feed
+            with suppress(Unavailable):
+                self._checkpointer.commit()
 
     def _ingest(self, requests: list[_Request]) -> list[Receipt]:
         if self._closed:
             raise StateError("the recommender is closed")
         if self._interrupted and self.log:
             self._recover()
-        self._checkpointer.write_pending()
+        self._checkpointer.retry()
         batches = [self._admit(request) for request in requests]
         marks = dict(request.mark for request in requests if request.mark)
         self._interrupted = True
@@ -161,6 +178,9 @@ class EmbeddedRuntime:
         if self._writer.engine.journal.is_torn and self.log:
             self._checkpointer.checkpoint()
             self._recover()
+        self._checkpointer.stage()
+        if self._feed:
+            self._feed.acknowledge()
         self._interrupted = False
         self._checkpointer.erase_deleted_users()
         self._delay = time.perf_counter() - requests[0].arrival
@@ -175,7 +195,7 @@ class EmbeddedRuntime:
         """Stores the rejections, and returns the events that belong in the log."""
         events, now, engine = request.intake.events, wall_time(), self._writer.engine
         if rejections := request.intake.rejections(request.source, now):
-            self.store.commit(Commit(rejections=rejections))
+            self._checkpointer.store_rejections(rejections)
             with self.lock:
                 self._writer.count_rejections(rejections)
         if not self._follows_events:
@@ -194,21 +214,29 @@ class EmbeddedRuntime:
             failures = self._writer.take_failures()
         if failures:
             with suppress(Unavailable):
-                self.store.commit(Commit(rejections=[rejection for _, rejection in failures]))
+                self._checkpointer.store_rejections([rejection for _, rejection in failures])
         return [(event, rejection.reason) for event, rejection in failures]
 
     def _recover(self) -> None:
         """Loads the latest checkpoint, and steps the events that the log holds past it."""
+        if self._interrupted:
+            self._checkpointer.close()
+        if self._feed:
+            self._feed.restart()
         with self.lock:
             check_restored(self.store)
             self._writer = Writer(self.settings, self.store, pause=self._holder.pause)
             self._writer.reload_user_state()
             self._neural.attach(self._writer.replica.models)
-            log_bytes = self.settings.limits.log_megabytes << 20
-            self._checkpointer = Checkpointer(self._writer, self.store, self.log, self.lock, log_bytes)
+            stores, is_live = (self.store, self._reader), not self._follows_events
+            self._checkpointer = Checkpointer(self.settings, self._writer, stores, self.log, self.lock, is_live)
             if self.log:
-                self._catch_up(self.log)
+                with ExitStack() as on_error:
+                    on_error.callback(self._checkpointer.close)
+                    self._catch_up(self.log)
+                    on_error.pop_all()
                 self._store_failures()
+            self._resume_feed()
             self._interrupted = False
             self._checkpointer.erase_deleted_users()
 
@@ -239,7 +267,7 @@ class EmbeddedRuntime:
         while start < len(events):
             settling = self._follows_events and not checkpointer.clock.settled
             until_stops = (every - checkpointer.position % every for every in self._stops)
-            room = 1 if settling else min(STEP_EVENTS, *until_stops)
+            room = 1 if settling else min(FEED_EVENTS if self._feed else STEP_EVENTS, *until_stops)
             full = bisect_left(ends, ends[start] + CHECKPOINT_BYTES - checkpointer.uncommitted_bytes, start + 1)
             part = events[start : min(start + room, full)]
             with self._holder:
@@ -257,4 +285,6 @@ class EmbeddedRuntime:
             evict = checkpointer.position % self._interval == 0
             if evict or checkpointer.uncommitted_bytes >= CHECKPOINT_BYTES:
                 checkpointer.checkpoint(evict)
+            elif start < len(events):
+                checkpointer.stage()
         return duplicates

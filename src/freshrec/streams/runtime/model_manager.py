@@ -1,4 +1,4 @@
-"""Runs what a trainer publishes, and in the embedded home and `freshrec trainer` the training itself."""
+"""Runs what a trainer publishes, and in the embedded runtime and `freshrec trainer` the training itself."""
 
 import logging
 import threading
@@ -34,7 +34,7 @@ MODELS: list[tuple[type[training.Trainer], type[LoadedModel]]] = [
 ]
 
 TICK = 0.25
-SAVE_EVERY = 600.0  # an embedded home serves each version from memory, and stores one this often and on closing
+SAVE_EVERY = 600.0  # an embedded runtime serves each version from memory, and stores one this often and on closing
 _REST = {"positions": None, "background": 3.0, "dedicated": 0.0}
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class ModelManager:
         self.labels: dict[str, str] = {}  # of the stored versions, as last seen
         self._numbers: dict[str, int] = {}
         self._unsaved: dict[str, Version] = {}
-        self._next_save = 0.0
+        self._next_save, self._saves_each = 0.0, training == "dedicated"
         self._stop = threading.Event()
         self._tasks: list[PeriodicTask] = []
 
@@ -79,8 +79,12 @@ class ModelManager:
             work = self._follow if self._mode == "elsewhere" else self._train
             self._tasks = [PeriodicTask(method, TICK, self._stop) for method in (work, self._refresh)]
 
+    def save_each_version(self) -> None:
+        """For followers, which load the versions from the store."""
+        self._saves_each = True
+
     def at_position(self, position: int) -> None:
-        """Called by the embedded home whenever the log's position is a multiple of `interval`."""
+        """Called by the embedded runtime whenever the log's position is a multiple of `interval`."""
         if self._replays:
             self._refresh()
             with suppress(Unavailable):
@@ -137,10 +141,18 @@ class ModelManager:
                 self._numbers[name] += 1
                 version = self._unsaved[name] = Version(self._numbers[name], wall_time(), state)
                 if model := self.served.get(name):
-                    model.install(version)
-        if self._unsaved and (self._mode == "dedicated" or time.monotonic() >= self._next_save):
+                    model.install(self._shared(name) or version)
+        if self._unsaved and (self._saves_each or time.monotonic() >= self._next_save):
             self._save()
             self._next_save = time.monotonic() + SAVE_EVERY
+
+    def _shared(self, name: str) -> Version | None:
+        """Where there are followers, stores the latest version and maps it, so that all processes share its pages."""
+        if self._saves_each:
+            with suppress(Unavailable):
+                self._save()
+                return fetch(self._store, name, self.labels[name])
+        return None
 
     def _save(self) -> None:
         for name, version in list(self._unsaved.items()):

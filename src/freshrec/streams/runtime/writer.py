@@ -7,15 +7,16 @@ from freshrec.core.clock import SKEW, WallClock, wall_time
 from freshrec.core.events import Event
 from freshrec.core.intake import EXCERPT_CHARACTERS, Rejection, encode_events
 from freshrec.core.keys import key_of
-from freshrec.core.ports import FORMAT, Commit, Store
+from freshrec.core.ports import FORMAT, Commit, Rows, Store
 from freshrec.core.settings import Settings
 from freshrec.core.times import HOUR
 from freshrec.engine.step import Engine
 from freshrec.engine.user_cache import Users
 from freshrec.engine.users import TABLES, StoredUser, unpack
-from freshrec.online_models.changes import Defined, encode_changes
+from freshrec.online_models.changes import AnyChange, Defined, encode_changes
 from freshrec.online_models.linear import label_join
 from freshrec.streams.stores.replica import Replica
+from freshrec.streams.stores.unwritten_rows import add_rows
 
 STEP_EVENTS = 4096
 
@@ -34,6 +35,9 @@ class Writer:
         pause: Callable[[], None] = lambda: None,
     ) -> None:
         self._store, self._owns, self._user_budget = store, owns, settings.limits.users
+        self.read_rows = store.read
+        self._staged_rows: Rows = {}
+        self._staged_changes: list[AnyChange] = []
         self.replica = Replica(settings, store)
         self.engine = Engine(settings, self.replica.models, Users(settings.limits, self._read_users), owns, pause)
         self._clock = WallClock()
@@ -67,14 +71,14 @@ class Writer:
 
     def _read_users(self, missing: list[str]) -> tuple[list[str], list[list[bytes | None]]]:
         """Most users that the cache lacks are new, and one look at the first table tells."""
-        [recent] = self._store.read(TABLES[:1], missing)
+        [recent] = self.read_rows(TABLES[:1], missing)
         known = [user for user, row in zip(missing, recent, strict=True) if row is not None]
         self._most_users += len(missing) - len(known)
-        return known, self._store.read(TABLES, known)
+        return known, self.read_rows(TABLES, known)
 
-    def stored_user(self, user: str, store: Store) -> StoredUser:
+    def stored_user(self, user: str) -> StoredUser:
         users = self.engine.users
-        return users.state(user) if user in users.histories else unpack(store.read(TABLES, [user]))
+        return users.state(user) if user in users.histories else unpack(self.read_rows(TABLES, [user]))
 
     def user_with_key(self, key: int) -> str | None:
         """Finds the user of a deletion that an erased log holds only as a key. It scans all users."""
@@ -94,16 +98,22 @@ class Writer:
         self.count_rejections([rejection for _, rejection in failed])
         return failed
 
+    def stage(self) -> tuple[Rows, list[AnyChange]]:
+        """Returns the users' rows and the changes since the last call, and keeps them for `fill`."""
+        rows, changes = self.engine.users.take_rows(self.engine.tick), self.engine.journal.take()
+        add_rows(self._staged_rows, rows)
+        self._staged_changes += changes
+        return rows, changes
+
     def fill(self, commit: Commit) -> Commit:
         """Adds all that has changed since the last call. If the commit is never written, this writer is stale.
 
         A store of an earlier format is upgraded by the first such commit, so no crash can leave it half upgraded.
         """
         engine = self.engine
-        commit.rows = engine.users.take_rows(engine.tick) | {
-            label_join.TABLE: engine.traffic.impressions.join.take_rows()
-        }
-        changes = engine.journal.take()
+        self.stage()
+        commit.rows = self._staged_rows | {label_join.TABLE: engine.traffic.impressions.join.take_rows()}
+        changes, self._staged_rows, self._staged_changes = self._staged_changes, {}, []
         commit.changes, defined = encode_changes(changes), any(isinstance(change, Defined) for change in changes)
         commit.cursors = commit.cursors | {"format": str(FORMAT)}
         if defined:  # a server checks this cursor, also in a store that was restored from a folder
@@ -117,11 +127,20 @@ class Writer:
     def evict_users(self, recount: bool = False) -> bool:
         """Deletes this writer's least recently active users beyond the budget. All changes must be committed."""
         self.engine.users.shrink()
+        self.evict(self.surplus_users(recount))
+        return bool(self.engine.users.changed)
+
+    def surplus_users(self, recount: bool = False) -> list[str]:
+        """The least recently active of the stored users beyond the budget. It only reads, so any thread may call it."""
         if self._most_users > self._user_budget or recount:
             self._most_users = self._store.count("recent")
         if self._most_users <= self._user_budget:
-            return False
-        for user in self._store.lowest("recent", self._most_users - self._user_budget * 15 // 16):
-            if self._owns(key_of(user)):
-                self.engine.users.replace(user, StoredUser())
-        return bool(self.engine.users.changed)
+            return []
+        return self._store.lowest("recent", self._most_users - self._user_budget * 15 // 16)
+
+    def evict(self, surplus: list[str]) -> None:
+        """Deletes those that this writer owns, unless they have been active since the last commit."""
+        users, staged = self.engine.users, self._staged_rows.get("recent", {})
+        for user in surplus:
+            if self._owns(key_of(user)) and user not in users.changed and user not in staged:
+                users.replace(user, StoredUser())

@@ -7,16 +7,24 @@ import msgspec
 from freshrec.core.errors import StateError
 from freshrec.core.ports import FORMAT, ChangelogEntry, Commit, Conflict, Position, Store, check_format
 from freshrec.core.settings import Settings
-from freshrec.online_models.changes import decode_changes
+from freshrec.online_models.changes import AnyChange
 from freshrec.online_models.shared import SharedModels
+from freshrec.online_models.structures.slots import State
 
 COMPACTION_BYTES = 32 << 20  # the shortest changelog that is worth a snapshot
 RESTORING = "restoring"  # a cursor that is set while a backup is being restored
 _NO_LOCK = nullcontext()
+# An entry is decoded a change at a time, since one call for a large entry would keep other threads waiting.
+_split_changes = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+_decode_change = msgspec.msgpack.Decoder(AnyChange).decode
 
 
 class Drift(Exception):
     """The changelog no longer continues from this copy: it was trimmed, or the store lost its recent past."""
+
+
+def size_of(snapshot: bytes | State) -> int:
+    return len(snapshot) if isinstance(snapshot, bytes) else sum(array.nbytes for array in snapshot.values())
 
 
 def layout_of(settings: Settings) -> dict[str, object]:
@@ -67,15 +75,15 @@ class Replica:
             self.models, self.position = SharedModels(settings), Position()
             self._snapshot_bytes = self._changelog_bytes = 0
             if stored := store.snapshot():
-                self.position, self._snapshot_bytes = stored[0], len(stored[1])
+                self.position, self._snapshot_bytes = stored[0], size_of(stored[1])
                 self.models.load(stored[1])
             del stored
-            start = self.position
+            self.snapshot_position = self.position
             try:
                 self.catch_up()
                 return
             except Drift:
-                if (stored := store.snapshot()) is None or stored[0] == start:
+                if (stored := store.snapshot()) is None or stored[0] == self.snapshot_position:
                     raise StateError("the store's changelog has a gap; restore a backup") from None
 
     def catch_up(self) -> bool:
@@ -109,7 +117,7 @@ class Replica:
             if position.token in self._own:
                 self._own.remove(position.token)
             else:
-                for change in decode_changes(changes):
+                for change in map(_decode_change, _split_changes(changes)):
                     with lock:
                         self.models.apply(change)
             self.position = position
@@ -131,5 +139,12 @@ class Replica:
     def take_snapshot(self) -> tuple[Position, bytes]:
         """Dumps the models, which must hold no change that the changelog lacks."""
         snapshot = self.models.dump()
-        self._snapshot_bytes, self._changelog_bytes = len(snapshot), 0
+        self.begin_compaction()
+        self.end_compaction(self.position, len(snapshot))
         return self.position, snapshot
+
+    def begin_compaction(self) -> None:
+        self._changelog_bytes = 0
+
+    def end_compaction(self, position: Position, size: int) -> None:
+        self.snapshot_position, self._snapshot_bytes = position, size

@@ -36,6 +36,13 @@ class Database:
             elif stored < FORMAT:
                 self._connection.executescript(additions)
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether another thread is using the connection."""
+        if is_free := self._lock.acquire(blocking=False):
+            self._lock.release()
+        return not is_free
+
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
         with self._lock, self._errors():

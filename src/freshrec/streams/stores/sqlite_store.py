@@ -3,13 +3,14 @@
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
 import msgspec
 
+from freshrec.core.errors import StateError
 from freshrec.core.intake import Rejection
 from freshrec.core.ports import (
     INBOX_PAGE,
@@ -23,6 +24,8 @@ from freshrec.core.ports import (
     Position,
     Rows,
 )
+from freshrec.online_models.structures.slots import State
+from freshrec.streams.stores.array_files import ArrayFiles
 from freshrec.streams.stores.sqlite import Database
 
 _SCHEMA = """
@@ -41,13 +44,15 @@ CREATE TABLE rejections (id INTEGER PRIMARY KEY, rejection BLOB)
 """
 _SINCE_FORMAT_1 = "CREATE TABLE IF NOT EXISTS examples (key TEXT PRIMARY KEY, value BLOB NOT NULL)"
 _PAGE = 500
+_SNAPSHOT = "snapshot"
 
 
 class SqliteStore:
-    """A store in one SQLite file, or in memory if there is no path."""
+    """A store in an SQLite file, with `files` beside it for large arrays. With no path it is in memory."""
 
     def __init__(self, path: Path | None) -> None:
         self.database = Database(path, _SCHEMA, _SINCE_FORMAT_1)
+        self.path, self.files = path and path.absolute(), ArrayFiles(path) if path else None
 
     def commit(self, commit: Commit) -> Position:
         with self.database.transaction(write=True) as db:
@@ -117,18 +122,49 @@ class SqliteStore:
             ChangelogEntry(Position(number, token), previous, changes) for number, token, previous, changes in found
         ]
 
-    def snapshot(self) -> tuple[Position, bytes] | None:
-        parts = self.database.query("SELECT number, token, data FROM snapshot ORDER BY part")
-        return (Position(*parts[0][:2]), b"".join(part[2] for part in parts)) if parts else None
+    def snapshot(self) -> tuple[Position, bytes | State] | None:
+        missing = None
+        while parts := self.database.query("SELECT number, token, data FROM snapshot ORDER BY part"):
+            position, name = Position(*parts[0][:2]), parts[0][2]
+            if not (self.files and isinstance(name, str)):
+                return position, b"".join(part[2] for part in parts)
+            if (arrays := self.files.read(name)) is not None:
+                return position, arrays
+            if name == missing:
+                raise StateError(f"{self.database.name}: its snapshot {name} is missing; restore a backup")
+            missing = name
+        return None
+
+    def snapshot_file(self) -> str:
+        """The name of the snapshot's file. It is empty if there is no snapshot, or the database itself holds it."""
+        found = self.database.query("SELECT data FROM snapshot WHERE typeof(data) = 'text'")
+        return found[0][0] if found else ""
 
     def compact(self, position: Position, snapshot: bytes) -> None:
         view = memoryview(snapshot)
-        parts = ((*position, view[start : start + SNAPSHOT_CHUNK]) for start in range(0, len(view), SNAPSHOT_CHUNK))
+        self._compact(position, (view[start : start + SNAPSHOT_CHUNK] for start in range(0, len(view), SNAPSHOT_CHUNK)))
+
+    def write_snapshot(self, arrays: State) -> str:
+        """Writes a file for `adopt_snapshot`, and returns its name. Any process may, while the writer goes on."""
+        assert self.files
+        return self.files.write(_SNAPSHOT, arrays)
+
+    def adopt_snapshot(self, position: Position, name: str) -> None:
+        """As `compact`, for a file. Only the writer may, and not while another such file is being written."""
+        self._compact(position, [name])
+        self.delete_unused_snapshots()
+
+    def delete_unused_snapshots(self) -> None:
+        if self.files:
+            self.files.delete_others(_SNAPSHOT, self.snapshot_file())
+
+    def _compact(self, position: Position, parts: Iterable[memoryview | str]) -> None:
         with self.database.transaction(write=True) as db:
             if not db.execute("SELECT 1 FROM snapshot WHERE number > ? LIMIT 1", (position.number,)).fetchone():
                 db.execute("DELETE FROM snapshot")
                 db.execute("DELETE FROM stream WHERE number <= ?", (position.number,))
-                db.executemany("INSERT INTO snapshot (number, token, data) VALUES (?, ?, ?)", parts)
+                rows = ((*position, part) for part in parts)
+                db.executemany("INSERT INTO snapshot (number, token, data) VALUES (?, ?, ?)", rows)
 
     def inboxes(self, shards: Sequence[int]) -> dict[int, list[bytes]]:
         sql = f"SELECT message FROM inboxes WHERE shard = ? ORDER BY id LIMIT {INBOX_PAGE}"
@@ -139,7 +175,7 @@ class SqliteStore:
         return [msgspec.json.decode(each, type=Rejection) for (each,) in found]
 
     def size(self) -> tuple[int, int | None]:
-        return self.database.size(), None
+        return self.database.size() + (self.files.size() if self.files else 0), None
 
     def close(self) -> None:
         self.database.close()
@@ -159,4 +195,7 @@ def _write_rows(db: sqlite3.Connection, table: str, rows: Mapping[str, bytes | N
         page = words[start : start + 2 * _PAGE]
         marks = ",".join(["(?, ?)"] * (len(page) // 2))
         db.execute(f"INSERT INTO {table} VALUES {marks} ON CONFLICT DO UPDATE SET value = excluded.value", page)
-    db.executemany(f"DELETE FROM {table} WHERE key = ?", [(key,) for key, value in rows.items() if value is None])
+    gone = [key for key, value in rows.items() if value is None]
+    for start in range(0, len(gone), _PAGE):
+        keys = gone[start : start + _PAGE]
+        db.execute(f"DELETE FROM {table} WHERE key IN ({','.join('?' * len(keys))})", keys)
