@@ -41,7 +41,9 @@ class Writer:
         self.replica = Replica(settings, store)
         self.engine = Engine(settings, self.replica.models, Users(settings.limits, self._read_users), owns, pause)
         self._clock = WallClock()
-        self._most_users = store.count("recent")  # an upper bound, which saves counting after each commit
+        # These give an upper bound on the stored users, which saves counting after each commit.
+        self._new_users = self._new_users_filled = 0  # that have ever come, and those by the latest `fill`
+        self._other_users = store.count("recent")
 
     def reload_user_state(self) -> None:
         """Drops the cached users, and loads the label join of the users it owns. All changes must be committed."""
@@ -73,7 +75,7 @@ class Writer:
         """Most users that the cache lacks are new, and one look at the first table tells."""
         [recent] = self.read_rows(TABLES[:1], missing)
         known = [user for user, row in zip(missing, recent, strict=True) if row is not None]
-        self._most_users += len(missing) - len(known)
+        self._new_users += len(missing) - len(known)
         return known, self.read_rows(TABLES, known)
 
     def stored_user(self, user: str) -> StoredUser:
@@ -112,6 +114,7 @@ class Writer:
         """
         engine = self.engine
         self.stage()
+        self._new_users_filled = self._new_users
         commit.rows = self._staged_rows | {label_join.TABLE: engine.traffic.impressions.join.take_rows()}
         changes, self._staged_rows, self._staged_changes = self._staged_changes, {}, []
         commit.changes, defined = encode_changes(changes), any(isinstance(change, Defined) for change in changes)
@@ -132,11 +135,10 @@ class Writer:
 
     def surplus_users(self, recount: bool = False) -> list[str]:
         """The least recently active of the stored users beyond the budget. It only reads, so any thread may call it."""
-        if self._most_users > self._user_budget or recount:
-            self._most_users = self._store.count("recent")
-        if self._most_users <= self._user_budget:
-            return []
-        return self._store.lowest("recent", self._most_users - self._user_budget * 15 // 16)
+        if (count := self._other_users + self._new_users_filled) > self._user_budget or recount:
+            count = self._store.count("recent")
+            self._other_users = count - self._new_users_filled
+        return self._store.lowest("recent", count - self._user_budget * 15 // 16) if count > self._user_budget else []
 
     def evict(self, surplus: list[str]) -> None:
         """Deletes those that this writer owns, unless they have been active since the last commit."""
