@@ -65,6 +65,7 @@ class EmbeddedRuntime:
         self._interrupted = False
         self.log: SqliteLog | None = None
         self._feed: Feed | None = None
+        self._checkpointer: Checkpointer
         with ExitStack() as opened:
             if folder is not None:
                 opened.callback(lock_folder(Path(folder)).release)
