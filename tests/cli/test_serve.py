@@ -49,7 +49,7 @@ def test_sigterm_closes_the_home_and_the_log_holds_no_key(tmp_path):
     [
         ("--redis redis://127.0.0.1:1", "go together"),
         ("--data d --kafka 127.0.0.1:1 --redis redis://127.0.0.1:1", "either --data"),
-        ("--key é", "--key: a key must be ASCII"),
+        ("--key é", "--key: a key or token secret must be ASCII"),
         ("--port 70000", "server.port"),
     ],
 )

@@ -35,7 +35,7 @@ def is_bad_item(_, batch):
 FAULTS = {
     "reading feedback": (click("u", "bad", context=POISON), feedback, "context_cohorts", lambda own, _: own == POISON),
     "applying feedback": (click("u", "bad"), Popularity, "learn", is_bad_item),
-    "an impression": (impression("u", ["bad"], context=POISON), Scorer, "begin", lambda *a: a[2].context == POISON),
+    "an impression": (impression("u", ["bad"], context=POISON), Scorer, "open_example", lambda *a: a[2].context),
     "an item": (item("bad", **POISON), WordIndex, "update", lambda *a: a[2] == POISON),
 }
 

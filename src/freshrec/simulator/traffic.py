@@ -10,7 +10,6 @@ import numpy as np
 from freshrec.simulator.words import vocabulary
 from freshrec.simulator.world import Draw, Raw, World, attention
 
-LIST_LENGTH = 8
 VISITS_A_SESSION = 3
 OPEN_SESSIONS = 20
 _BLOCK = 2048  # visits that are drawn at once
@@ -119,7 +118,7 @@ class Simulator:
     def _lists(self, visits: np.ndarray, users: np.ndarray, times: np.ndarray) -> np.ndarray:
         """The site's own list for each visit. A slot that would repeat an item holds -1."""
         world = self.world
-        slots = visits[:, None] * LIST_LENGTH + np.arange(LIST_LENGTH)
+        slots = visits[:, None] * world.list_length + np.arange(world.list_length)
         lasting, passing = world.tastes(users[:, None], times[:, None])
         quarter, random = np.divmod(world.pick(Draw.SHOWN_TOPIC, slots, 4 * world.topics), world.topics)
         topics = np.select([quarter == 0, quarter == 1], [lasting, passing], random)
@@ -136,9 +135,11 @@ class Simulator:
             times = self.now + (1 + np.arange(_BLOCK)) / world.visits_per_second
             users, phone = self._visitors(visits)
             items = self._lists(visits, users, times)
-            looked_at = attention(LIST_LENGTH)[np.cumsum(items >= 0, axis=1) - 1] * (items >= 0)
+            looked_at = attention(world.list_length)[np.cumsum(items >= 0, axis=1) - 1] * (items >= 0)
             chances = world.appeal(users[:, None], items, times[:, None], phone[:, None]) * looked_at
-            clicked = world.uniform(Draw.CLICK, visits[:, None] * LIST_LENGTH + np.arange(LIST_LENGTH)) < chances
+            clicked = (
+                world.uniform(Draw.CLICK, visits[:, None] * world.list_length + np.arange(world.list_length)) < chances
+            )
             clicks = iter(items[clicked].tolist())
             columns = (times, times.round(3), users, phone, world.items_by(times), clicked.sum(axis=1))
             rows = zip(*(column.tolist() for column in columns), strict=True)

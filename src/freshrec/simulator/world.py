@@ -55,6 +55,7 @@ class World:
     new_items_per_hour: float = 60.0
     new_users_per_hour: float = 0.0
     taste_seconds: float = 6 * HOUR  # how long a passing interest lasts
+    list_length: int = 8  # of the site's own lists
 
     def __post_init__(self) -> None:
         if self.users < 1 or not 1 <= self.topics <= self.items:
