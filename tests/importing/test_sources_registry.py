@@ -282,7 +282,7 @@ def test_a_failing_registry_pauses_the_topic_until_it_answers(registry, product,
         assert raised.value.topic == "t"
         gateway.status = None
         assert eventually(lambda: read(reader, (None, product("a")))) == (
-            [{"type": "item", "item": "a", "time": T0}],
+            [{"type": "item", "item": "a", "time": T0, "_undated": True}],
             [],
         )
 

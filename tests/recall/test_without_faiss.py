@@ -15,12 +15,12 @@ from tools.cluster import ROOT
 
 EMBEDDED = """
 from freshrec import Recommender
-from tests.test_tree import visits
+from tests.recall.test_tree import visits
 settings = {"embedding": {"batch": 128, "hard": 0.5}}
 with Recommender("data", clock="events", settings=settings) as site:
     site.ingest(visits())
 with Recommender("data", clock="events", settings=settings) as site:
-    assert site.home.scorer.models.attachments["embedding"].number
+    assert site.runtime.scorer.models.attachments["embedding"].number
     found = site.recall(recent=["5-0", "5-1"], channels=["embedding"], n=3).items
     assert [entry.item[:2] for entry in found] == ["5-"] * 3, found
 """
@@ -32,7 +32,7 @@ from freshrec.core.ports import Commit
 from freshrec.streams.stores.redis_store import RedisStore
 from freshrec.streams.runtime.trainer import Trainer
 from freshrec.streams.runtime.writer import Writer
-from tests.test_tree import visits
+from tests.recall.test_tree import visits
 from tools.cluster import eventually
 settings = make_settings({"redis": {"url": sys.argv[1], "prefix": "without-faiss"}})
 store, stop, events = RedisStore(settings.redis), threading.Event(), check_events(visits(), settings.weights).events
