@@ -199,7 +199,8 @@ def test_the_ranker_beats_a_random_logged_order_and_is_calibrated_despite_positi
         events.append(impression(user, order.tolist(), time, request="r"))
         clicked = order[random.random(6) < (0.1 + 0.15 * order) / (1 + np.arange(6) / 6)]
         events += [click(user, name, time + 1, request="r") for name in clicked.tolist()]
-    report = evaluated(events, queries=400)
+    report = evaluated(events, {"ours": {}, "same": {}}, queries=400)
+    assert row(report.shown_lists, "same, ordered").differences["ours"]["mrr"]["value"] == 0
     assert row(report.shown_lists).differences["logged order"]["auc"]["low"] > 0
     assert row(report.click_rate).differences["constant rate"]["log_loss"]["high"] < 0
     assert value(report.click_rate, "auc") > 0.68
@@ -262,3 +263,23 @@ def test_the_report_is_one_page_in_which_text_stays_text(chromium):
         assert name in page.inner_text(".legend") and "<b>bold</b>" in page.inner_text(".notes")
         assert page.locator("section", has_text="Stale state").locator("polyline").count() == 2
         assert page.locator("section", has_text="Calibration").locator("circle").count() == 10
+
+
+def test_two_configs_stand_side_by_side_and_fit_a_phone(chromium):
+    from playwright.sync_api import sync_playwright
+
+    Path("now.toml").write_text("[scenarios.home]")
+    Path("next.toml").write_text('[scenarios.home]\nfilter = {category = "none"}')
+    flags = ["--config", "now.toml", "--config", "next.toml", "--scenario", "home", "--queries", "80"]
+    events = simulated(900, impressions=True, visits_per_second=0.5)
+    text = run("log.jsonl", *flags, "--report", "report.html", events=events).output
+    assert re.search(r"Configs compared: 2 configs +now.toml +next.toml +difference\n  Next item: HR@20 .* worse", text)
+    assert "Shown lists, ordered: MRR" in text and "Click rate: log loss" in text
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 360, "height": 740})
+        page.goto(Path("report.html").resolve().as_uri())
+        assert "worse vs now.toml" in page.locator(".card").first.inner_text()
+        assert page.locator("h2").first.inner_text().startswith("Configs compared")
+        assert not page.evaluate(
+            "[...document.querySelectorAll('html, .scroll')].some(e => e.scrollWidth > e.clientWidth)"
+        )

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from html import escape
 from importlib.resources import files
 
-from freshrec.evaluation.layout import MARKS, Cell, Grid, grids
+from freshrec.evaluation.layout import COMPARISON, MARKS, Cell, Grid, grids
 from freshrec.evaluation.next_item import ALL
 from freshrec.evaluation.plots import Bar, Curve, bars, curves
-from freshrec.evaluation.report import Report, Table
+from freshrec.evaluation.report import ORDERED, Report, Table
 
 _COLOURS = 6
 _AGES = {"1m": "a minute", "1h": "an hour", "1d": "a day"}
@@ -44,44 +44,50 @@ Whiskers, bands and ± are 95% intervals by user, and differences are paired.</p
 
 
 def _style(report: Report, name: str) -> str:
+    name = name if name in report.configs else name.removesuffix(ORDERED)
     return f"c{report.configs.index(name) % _COLOURS}" if name in report.configs else "baseline"
 
 
 def _cards(report: Report, grid: Grid) -> str:
-    """Each config's first metric, and its difference from the first baseline."""
-    gain = next(index for index, heading in enumerate(grid.headings) if " vs " in heading)
-    return "".join(
-        f'<div class="card {_style(report, line.label)}"><p>{escape(grid.title)}, {escape(grid.headings[0])}</p>'
-        f"<b>{line.cells[0].value}</b> <span>{escape(line.label)}</span>"
-        f"<p>{_cell(line.cells[gain])} vs {escape(grid.lines[0].label)}</p></div>"
-        for line in grid.lines
-        if line.label in report.configs and not line.is_part
-    )
+    """One card: the first metric of the first config against the first baseline, and of the others against it."""
+    gains = {heading.partition(" vs ")[2]: index for index, heading in enumerate(grid.headings)}
+    figures = []
+    for line in grid.lines:
+        if line.label in report.configs and not line.is_part:
+            other = grid.lines[0].label if line.label == report.configs[0] else report.configs[0]
+            figures.append(
+                f'<div class="{_style(report, line.label)}"><b>{line.cells[0].value}</b> {escape(line.label)}'
+                f"<p>{_cell(line.cells[gains[other]])} vs {escape(other)}</p></div>"
+            )
+    return f'<div class="card"><h3>{escape(grid.title)}, {escape(grid.headings[0])}</h3>{"".join(figures)}</div>'
 
 
 def _section(report: Report, grid: Grid) -> str:
     headings = "".join(f'<th scope="col">{escape(heading)}</th>' for heading in grid.headings)
     rows = "".join(
         f'<tr class="{"part" if line.is_part else "whole"}"><th scope="row">{escape(line.label)}</th>'
-        + "".join(f"<td>{_cell(cell)}</td>" for cell in line.cells)
+        + "".join(
+            f'<td data-heading="{escape(heading)}">{_cell(cell)}</td>'
+            for heading, cell in zip(grid.headings, line.cells, strict=True)
+        )
         + "</tr>"
         for line in grid.lines
     )
     return (
         f"<section><h2>{escape(grid.title)} <small>{grid.size}</small></h2><p>{escape(grid.about)}</p>"
         f'<div class="plots">{_plots(report, grid)}</div>'
-        f'<div class="scroll"><table><thead><tr><td></td>{headings}</tr></thead><tbody>{rows}</tbody></table></div>'
-        "</section>\n"
+        f'<div class="scroll" tabindex="0"><table><thead><tr><td></td>{headings}</tr></thead>'
+        f"<tbody>{rows}</tbody></table></div></section>\n"
     )
 
 
 def _cell(cell: Cell) -> str:
     mark = f' <span class="{cell.verdict}">{MARKS[cell.verdict]}</span>' if cell.verdict in MARKS else ""
-    return f"{cell.value} <small>{cell.margin}</small>{mark}"
+    return f"{cell.value} <small>{cell.margin}</small>{mark}" if cell.value else ""
 
 
 def _plots(report: Report, grid: Grid) -> str:
-    if grid.key == "variants":
+    if grid.key in ("variants", COMPARISON):
         return ""
     if grid.key == "click_rate":
         series = [

@@ -1,4 +1,4 @@
-"""Plots as inline SVG. Colours and fonts come from the page's style."""
+"""Plots as inline SVG and HTML. Colours and fonts come from the page's style."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,6 @@ from typing import NamedTuple
 from freshrec.serving.monitoring.intervals import Estimate
 
 WIDTH, HEIGHT = 520, 300
-_BAR_STEP = 26
-_LABEL_CHARACTERS = 22
 
 
 class Bar(NamedTuple):
@@ -46,19 +44,18 @@ def round_ticks(largest: float) -> list[float]:
 
 
 def bars(title: str, entries: Sequence[Bar]) -> str:
-    bottom = _BAR_STEP * len(entries) + 6
-    x = Axis(round_ticks(max(_span(entry.estimate)[2] for entry in entries)), 150, WIDTH - 20)
-    parts = [_line(x.at(tick), 0, x.at(tick), bottom, "grid") for tick in x.ticks]
-    parts += [_text(x.at(tick), bottom + 16, f"{tick:g}") for tick in x.ticks]
-    for number, (label, style, estimate) in enumerate(entries):
-        y, (low, value, high) = _BAR_STEP * number + 16, map(x.at, _span(estimate))
-        short = label if len(label) <= _LABEL_CHARACTERS else "…" + label[1 - _LABEL_CHARACTERS :]
-        parts += [
-            _text(x.start - 10, y + 4, short, "end" if "part" in style else "end strong"),
-            f'<rect class="{style}" x="{x.start}" y="{y - 8}" width="{value - x.start:.1f}" height="16" rx="2"/>',
-            _line(low, y, high, y, "interval"),
-        ]
-    return _svg(title, bottom + 24, parts)
+    """Bars are HTML, so that their labels wrap and keep their size on a narrow screen."""
+    x = Axis(round_ticks(max(_span(entry.estimate)[2] for entry in entries)), 0, 100)
+    rows = []
+    for label, style, estimate in entries:
+        low, value, high = (max(x.at(each), 0) for each in _span(estimate))
+        marks = f'<i class="bar" style="width:{value}%"></i><i style="left:{low}%;width:{high - low:.1f}%"></i>'
+        rows.append(f'<span class="{style}">{escape(label)}</span><div class="track {style}">{marks}</div>')
+    ticks = "".join(f'<small style="left:{x.at(tick)}%">{tick:g}</small>' for tick in x.ticks)
+    grid = f'style="--step:{x.at(x.ticks[1])}%" role="img" aria-label="{escape(title)}"'
+    return _figure(
+        title, f'<div class="bars" {grid}>{"".join(rows)}<span></span><div class="ticks">{ticks}</div></div>'
+    )
 
 
 def curves(title: str, series: Sequence[Curve], x_title: str, labels: Sequence[str] = ()) -> str:
@@ -66,7 +63,7 @@ def curves(title: str, series: Sequence[Curve], x_title: str, labels: Sequence[s
     points = [point for curve in series for point in curve.points]
     largest = max(max(_span(estimate)[2], 0 if labels else place) for place, estimate in points)
     y = Axis(round_ticks(largest), HEIGHT - 46, 10)
-    x = Axis([len(labels)] if labels else y.ticks, 48, WIDTH - 20)
+    x = Axis([len(labels)] if labels else y.ticks, 58, WIDTH - 24)
     marks = [(place + 0.5, label) for place, label in enumerate(labels)] or [(tick, f"{tick:g}") for tick in x.ticks]
     parts = [_line(x.start, y.at(tick), x.end, y.at(tick), "grid") for tick in y.ticks]
     parts += [_text(x.start - 8, y.at(tick) + 4, f"{tick:g}", "end") for tick in y.ticks]
@@ -86,7 +83,7 @@ def curves(title: str, series: Sequence[Curve], x_title: str, labels: Sequence[s
 
 def _span(estimate: Estimate) -> tuple[float, float, float]:
     value, low, high = estimate["value"] or 0.0, estimate["low"], estimate["high"]
-    return (value, value, value) if low is None or high is None else (low, value, min(high, 1.0))
+    return (value, value, value) if low is None or high is None else (low, value, high)
 
 
 def _line(x1: float, y1: float, x2: float, y2: float, style: str) -> str:
@@ -99,4 +96,8 @@ def _text(x: float, y: float, text: str, style: str = "") -> str:
 
 def _svg(title: str, height: int, parts: list[str]) -> str:
     svg = f'<svg viewBox="0 0 {WIDTH} {height}" role="img" aria-label="{escape(title)}">{"".join(parts)}</svg>'
-    return f"<figure><figcaption>{escape(title)}</figcaption>{svg}</figure>"
+    return _figure(title, svg)
+
+
+def _figure(title: str, plot: str) -> str:
+    return f"<figure><figcaption>{escape(title)}</figcaption>{plot}</figure>"

@@ -13,6 +13,7 @@ from freshrec.serving.monitoring.intervals import Estimate, Rate, difference, es
 TRENDING, LOGGED, CONSTANT = BASELINES = ("trending", "logged order", "constant rate")
 LIVE = "live"
 WITHOUT = "without "  # begins the part that is a config with one plug-in rule turned off
+ORDERED = ", ordered"  # ends the name of a config that ranks a list in its given order
 LIST_DEPTH = 10  # of NDCG within a shown list
 
 System = tuple[str, str | None]  # a config or a baseline, and a part of it if any
@@ -72,6 +73,10 @@ class Board:
             compared: dict[str, System] = {LIVE: (name, LIVE)} if part else {each: (each, None) for each in baselines}
             if part and part.startswith(WITHOUT):
                 compared = {name: (name, None)}
+            if name.endswith(ORDERED) and baselines:  # the first config is compared like for like
+                compared[baselines[-1]] = next(
+                    (each for each in above if each[0] == baselines[-1] + ORDERED), compared[baselines[-1]]
+                )
             differences = {
                 label: {metric: difference(rate, above[other][metric]) for metric, rate in rates.items()}
                 for label, other in compared.items()

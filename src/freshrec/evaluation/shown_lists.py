@@ -10,7 +10,7 @@ from freshrec.core.keys import keys_of
 from freshrec.engine.variants import USER_GROUPS
 from freshrec.evaluation.cases import ShownList
 from freshrec.evaluation.metrics import log_losses, top_n_metrics
-from freshrec.evaluation.report import CONSTANT, LIST_DEPTH, LOGGED, TRENDING, Bin, Board, Table, exact
+from freshrec.evaluation.report import CONSTANT, LIST_DEPTH, LOGGED, ORDERED, TRENDING, Bin, Board, Table, exact
 from freshrec.online_models.linear.quality import roc_auc
 from freshrec.recommender import Recommender
 from freshrec.serving.monitoring.intervals import Rate, estimate
@@ -43,7 +43,7 @@ class ShownLists:
         for name, recommender in self._recommenders.items():
             orders[name] = self._ranked(recommender, shown, items, ordered=False)
         for name, recommender in self._recommenders.items():
-            orders[f"{name}, ordered"] = self._ranked(recommender, shown, orders[LOGGED], ordered=True)
+            orders[name + ORDERED] = self._ranked(recommender, shown, orders[LOGGED], ordered=True)
         for name, order in orders.items():
             auc = roc_auc(-np.arange(len(order)), np.array([item in shown.clicked for item in order]))
             ndcg = top_n_metrics(order, shown.clicked, LIST_DEPTH)["ndcg"]
