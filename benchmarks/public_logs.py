@@ -5,7 +5,7 @@ import polars as pl
 HOUR_MS = 3_600_000
 
 
-def _table(path):
+def read_table(path):
     """One file, or the CSV files of a folder in the order of their names."""
     if path.suffix == ".parquet":
         return pl.read_parquet(path)
@@ -20,14 +20,14 @@ def _in_order(table):
 
 def read_news(path):
     """G1's hourly click files. A few clicks are dated weeks after the last session began, and are left out."""
-    table = _table(path).cast({"click_timestamp": pl.Int64, "session_start": pl.Int64})
+    table = read_table(path).cast({"click_timestamp": pl.Int64, "session_start": pl.Int64})
     table = table.filter(pl.col("click_timestamp") - pl.col("session_start").max() < HOUR_MS)
     return _in_order(table.select(user="user_id", item="click_article_id", time=pl.col("click_timestamp") / 1000))
 
 
 def read_retail(path):
     """Online Retail as CSV, without cancellations, whose invoices start with C, and without unknown customers."""
-    table = _table(path).filter(pl.col("InvoiceNo").str.head(1) != "C")
+    table = read_table(path).filter(pl.col("InvoiceNo").str.head(1) != "C")
     seconds = pl.col("InvoiceDate").str.to_datetime().dt.epoch("s")
     return _in_order(table.select(user="CustomerID", item="StockCode", time=seconds))
 

@@ -1,5 +1,6 @@
 """Servers and isolation for all tests."""
 
+import functools
 import os
 import shutil
 import sys
@@ -11,7 +12,9 @@ import hypothesis
 import pytest
 
 from freshrec.core.config import PREFIX, make_settings
+from freshrec.core.errors import InputError
 from freshrec.core.settings import Settings
+from freshrec.recall.text.encoder import TextEncoder
 from tools.services import Kafka, Missing, Redis, Server
 
 pytest_plugins = ["tests.sites"]
@@ -107,6 +110,27 @@ def cluster(kafka: Kafka, redis_server: Redis) -> Settings:
             "redis": {"url": redis_server.url, "prefix": name},
         }
     )
+
+
+@pytest.fixture(scope="session")
+def hub_model(other_processes: None) -> Callable[[str], str]:
+    """Makes sure that a text model from the Hugging Face hub is cached, or skips the test. Returns its name."""
+
+    @functools.cache
+    def fetch(name: str) -> str:
+        try:
+            TextEncoder(name)
+        except InputError as error:
+            lacking(str(error))
+        return name
+
+    return fetch
+
+
+@pytest.fixture(scope="session")
+def text_model(hub_model: Callable[[str], str]) -> str:
+    """MiniLM in ONNX, which is the quickest to load."""
+    return hub_model("Xenova/all-MiniLM-L6-v2")
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,8 @@
 """Short ways to write events and read results."""
 
+import shutil
+from pathlib import Path
+
 from freshrec import Recommender
 
 T0 = 1_700_000_000
@@ -31,3 +34,11 @@ def ingested(events, clock="wall", **settings):
 
 def counters(recommender):
     return recommender.runtime.scorer.models.counters
+
+
+def model_folder(name, folder):
+    """A folder of links to the files of a cached model."""
+    from huggingface_hub import snapshot_download
+
+    cached = snapshot_download(name, local_files_only=True)
+    return shutil.copytree(cached, Path(folder).resolve(), copy_function=lambda old, new: Path(new).symlink_to(old))

@@ -15,12 +15,14 @@ def channel(request):
     return request.param
 
 
-def made(events):
-    return ingested(events, clock="events", embedding={}, tree={"enabled": True})
+@pytest.fixture
+def made(request, channel):
+    text = {"model": request.getfixturevalue("text_model")} if channel == "text" else {}
+    return lambda events: ingested(events, clock="events", embedding={}, tree={"enabled": True}, text=text)
 
 
 @pytest.fixture
-def site():
+def site(made):
     """Everyone has taken everything, so with `seen` off every channel has something for "me"."""
     events = [
         item(name, T0, published=T0, tags=["sea"], side=("left", "right")[n % 2], price=n)
@@ -34,7 +36,7 @@ def offered(site, channel, **options):
     return ids(site.recall("me", channels=[channel], seen={"click": 0}, **options))
 
 
-def test_empty_state_gives_empty_lists(channel):
+def test_empty_state_gives_empty_lists(made, channel):
     empty = made([])
     for ask in (empty.recall, empty.recommend):
         assert ask("me", channels=[channel]).items == ask(None, recent=["a"], channels=[channel]).items == []

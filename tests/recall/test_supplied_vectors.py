@@ -49,7 +49,7 @@ def test_changed_removed_and_deleted_vectors_count_at_once():
         for scale in range(1, 400):
             recommender.ingest(item("twin", embedding=(VECTORS[0] * 1e200 + VECTORS[1] * 1e199 / scale).tolist()))
         assert ids(recommender.similar(0, n=9)) == ["twin", third, *rest]
-        assert len(recommender.runtime.scorer.models.attachments["embedding"].supplied.tables[384].vectors) < 400
+        assert len(recommender.runtime.scorer.models.attachments["embedding"].supplied.tables[384].arrays.keys) < 400
 
 
 def test_each_dimension_is_a_space_of_its_own():
@@ -73,7 +73,7 @@ def test_feedback_adds_to_the_vectors_and_an_item_with_none_goes_by_its_tags():
 def test_evicted_items_leave_the_table():
     with ingested(described(VECTORS), limits={"items": 64}, embedding={}) as recommender:
         assert ids(recommender.similar(999)) == nearest(VECTORS, [999], lambda n: recommender.item(n) is not None)
-        assert len(recommender.runtime.scorer.models.attachments["embedding"].supplied.tables[384].vectors) < 200
+        assert len(recommender.runtime.scorer.models.attachments["embedding"].supplied.tables[384].arrays.keys) < 200
 
 
 @pytest.mark.parametrize("clock", ["wall", "events"])
@@ -81,11 +81,9 @@ def test_a_large_catalogue_is_searched_through_an_index(clock, monkeypatch):
     random = np.random.default_rng(1)
     vectors = random.normal(size=(30, 48))[random.integers(30, size=3100)] + random.normal(0, 0.7, (3100, 48))
     with site(described(vectors[:3000]), clock, exact_below=256) as recommender:
-        table, deadline = (
-            recommender.runtime.scorer.models.attachments["embedding"].supplied.tables[48],
-            time.time() + 300,
-        )
-        while recommender.similar(0) and not table._indexed:
+        search = recommender.runtime.scorer.models.attachments["embedding"].supplied.searches[48]
+        table, deadline = search.table, time.time() + 300
+        while recommender.similar(0) and not search._indexed:
             assert time.time() < deadline
         recommender.ingest(described(vectors[3000:], 3000))
         scanned, products = [], table.products

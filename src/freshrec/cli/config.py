@@ -32,6 +32,7 @@ def check(settings: Settings) -> None:
     from freshrec.importing.checks import check_replay
     from freshrec.importing.sources.registry import check_registry
     from freshrec.importing.sources.topic import topic_mappers
+    from freshrec.recall.text.encoders import TextEncoders
     from freshrec.serving.definitions import check_scenarios
 
     load_plugins(settings)
@@ -44,6 +45,8 @@ def check(settings: Settings) -> None:
         except InputError as error:
             raise InputError(f"setting sources.{name}: {error}") from None
     topic_mappers(settings)
+    if settings.text.model:
+        TextEncoders(settings.text, repeatable=False)
     lines = list(_changes(settings, ""))
     click.echo("\n".join(["# Valid. " + ("These differ from the defaults:" if lines else "All are defaults."), *lines]))
 

@@ -17,7 +17,7 @@ from freshrec.core.settings.plugins import PluginSettings
 
 # The built-in channels, and the other labels that stand in a channel's place in results, metrics and reports.
 RESERVED_NAMES = frozenset(
-    {"itemcf", "usercf", "tags", "embedding", "tree", "repeat", "fresh", "rate", "trending"}
+    {"itemcf", "usercf", "tags", "embedding", "text", "tree", "repeat", "fresh", "rate", "trending"}
     | {"words", "pinned", "none", "blend", "ranker", "deep", "dislikes", "interactions", "popularity", "situation"}
 )
 MAX_CHANNELS = 16  # each takes one bit of a candidate's record of the channels that offered it

@@ -182,6 +182,25 @@ class Counted(Change):
     minutes: list[tuple[int, list[tuple[tuple[str, str, str], float]]]]
 
 
+class TextModel(msgspec.Struct, frozen=True):
+    """The pretrained model that made some vectors."""
+
+    name: str
+    query_prefix: str
+    item_prefix: str
+    probe: bytes  # the vector that it makes of a fixed text
+
+
+class TextEmbedded(Change):
+    """Items have new vectors of their text."""
+
+    model: TextModel
+    items: list[str] = []
+    digests: list[int] = []  # of each item's text; zero for an item that no longer has any
+    vectors: bytes = b""  # a row for each item
+    is_complete: bool = False  # the model has been through the whole catalogue, so its vectors replace any other's
+
+
 AnyChange = (
     Feedback
     | Shown
@@ -200,6 +219,7 @@ AnyChange = (
     | LateClick
     | Defined
     | Counted
+    | TextEmbedded
 )
 
 encode_changes = msgspec.msgpack.Encoder().encode

@@ -19,6 +19,7 @@ from freshrec.online_models.catalogue.item_row import DATED, DESCRIBED
 from freshrec.online_models.catalogue.item_updates import ItemUpdates
 from freshrec.online_models.catalogue.items import Catalogue
 from freshrec.online_models.catalogue.new_items import NewItems
+from freshrec.online_models.catalogue.text_vectors import TextVectors
 from freshrec.online_models.catalogue.word_index import WordIndex
 from freshrec.online_models.counts.baskets import Baskets, baskets_of
 from freshrec.online_models.counts.click_rates import ClickRates
@@ -62,6 +63,7 @@ class SharedModels:
         self.definitions = self.add(Definitions(settings))
         self.activity = self.add(Activity())
         self.click_rates = self.add(ClickRates(self.catalogue, self.fields))
+        self.text_vectors = self.add(TextVectors(settings.text, self.catalogue.slots))
         learners = {"blend": settings.blend, "ranker": settings.ranker, "interactions": FTRLSettings(l1=0, bits=17)}
         learners["lists"] = FTRLSettings(alpha=0.1, beta=2, l1=0, bits=18)
         self.learners = {name: self.add(Learner(name, section)).ftrl for name, section in learners.items()}

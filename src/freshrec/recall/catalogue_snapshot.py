@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from copy import copy
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from freshrec.online_models.catalogue.item_row import DELETED, HIDDEN
-from freshrec.online_models.neural.content import item_cells
+from freshrec.online_models.neural.content import item_cells, text_cells
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.slots import NOBODY
+from freshrec.online_models.structures.vector_table import ABSENT, VectorRows
 
 CHUNK = 2048  # items handled in one call that holds the GIL
 
@@ -20,13 +22,36 @@ def chunks(size: int) -> Iterator[slice]:
     return (slice(start, start + CHUNK) for start in range(0, size, CHUNK))
 
 
-def digests_of(packed: list[bytes | None]) -> np.ndarray:
-    """Tells one state of each item's fields from another. Zero for no fields."""
-    return np.array([xxh3_64_intdigest(each) if each else 0 for each in packed], np.uint64)
+class ItemContent(NamedTuple):
+    """What some items' features are made from."""
 
+    packed: list[bytes | None]  # their fields
+    text: VectorRows | None  # the vectors of text, if there are any
+    text_rows: np.ndarray
+    text_kind: int
 
-def content_of(packed: bytes | None) -> bytes:
-    return item_cells(msgspec.msgpack.decode(packed)) if packed else b""
+    @classmethod
+    def of(cls, models: SharedModels, slots: np.ndarray) -> Self:
+        """Call it under the lock."""
+        packed = [models.fields.packed[slot] for slot in slots.tolist()]
+        if text := models.text_vectors.serving:
+            return cls(packed, text.table.arrays, text.table.rows(slots), text.kind)
+        return cls(packed, None, np.full(len(slots), ABSENT), 0)
+
+    def digests(self) -> np.ndarray:
+        """Tells one state of each item from another. Zero for no fields."""
+        digests = np.array([xxh3_64_intdigest(each) if each else 0 for each in self.packed], np.uint64)
+        if self.text:
+            has_text = (self.text_rows != ABSENT) & (digests != 0)
+            digests[has_text] ^= self.text.digests[self.text_rows[has_text]] ^ np.uint64(self.text_kind)
+        return digests
+
+    def cells(self) -> list[bytes]:
+        cells = [item_cells(msgspec.msgpack.decode(each)) if each else b"" for each in self.packed]
+        for place, row in enumerate(self.text_rows.tolist()):
+            if self.text and row != ABSENT and self.packed[place]:
+                cells[place] += text_cells(self.text.vectors[row], self.text_kind)
+        return cells
 
 
 class CatalogueSnapshot:
@@ -40,6 +65,8 @@ class CatalogueSnapshot:
         self._items = catalogue.items[: self.size]
         self.packed = models.fields.packed[: self.size]
         self.popularity, self.latest = models.popularity.arrays, models.latest
+        text = models.text_vectors.serving
+        self._text, self._text_kind = (text.table.frozen(), text.kind) if text else (None, 0)
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         slots = self._slots.find(keys.ravel()).reshape(keys.shape)
@@ -49,22 +76,34 @@ class CatalogueSnapshot:
     def visible(self) -> np.ndarray:
         return np.flatnonzero(self._items["flags"][1:] & (HIDDEN | DELETED) == 0) + 1
 
+    def content(self, slots: np.ndarray) -> ItemContent:
+        packed = [self.packed[slot] for slot in slots.tolist()]
+        return ItemContent(packed, self._text, self._text_rows[slots], self._text_kind)
+
     @cached_property
     def digests(self) -> np.ndarray:
         """Hidden and deleted items leave the index, so an item that comes back must differ: `hidden` is a field."""
-        return np.concatenate([digests_of(self.packed[part]) for part in chunks(self.size)])
+        slots = np.arange(self.size)
+        return np.concatenate([self.content(slots[part]).digests() for part in chunks(self.size)])
+
+    @cached_property
+    def _text_rows(self) -> np.ndarray:
+        rows = np.full(self.size, ABSENT)
+        if self._text:
+            rows[self.find(self._text.keys)] = np.arange(len(self._text.keys))
+            rows[NOBODY] = ABSENT
+        return rows
 
 
 class Contents:
-    """The features of each item in a snapshot, kept for as long as its fields stay the same."""
+    """The features of each item in a snapshot, kept for as long as the item stays the same."""
 
     def __init__(self) -> None:
-        self._known: dict[bytes, bytes] = {}
+        self._known: dict[int, bytes] = {}  # by digest
 
     def of(self, catalogue: CatalogueSnapshot) -> list[bytes]:
-        known, kept, contents = self._known, {}, [b""] * catalogue.size
-        for slot in np.flatnonzero(catalogue.digests):
-            packed = catalogue.packed[slot] or b""
-            contents[slot] = kept[packed] = known[packed] if packed in known else content_of(packed)
-        self._known = kept
-        return contents
+        known, digests = self._known | {0: b""}, catalogue.digests.tolist()
+        new = np.flatnonzero([digest not in known for digest in digests])
+        known.update(zip(catalogue.digests[new].tolist(), catalogue.content(new).cells(), strict=True))
+        self._known = {digest: known[digest] for digest in digests}
+        return [known[digest] for digest in digests]

@@ -1,4 +1,4 @@
-"""How well items with no feedback suit a user, by title words, tags and supplied vectors. It needs no training.
+"""How well items with no feedback suit a user, by title words, tags and vectors. It needs no training.
 
 This is Rocchio's method: the share of the user's items that have a term, against the share of the catalogue that has.
 A short history lacks many of its topic's terms, so it borrows those of items that go with it or match it.
@@ -60,6 +60,8 @@ def content_matches(models: SharedModels, liked: np.ndarray, slots: np.ndarray) 
     _match(_documents(models, slots), cells, shares, matches)
     if (served := models.attachments.get(LoadedTowers.name)) and served.supplied.tables:
         matches += VECTOR_WEIGHT * served.supplied.likeness(sources, slots)
+    if text := models.text_vectors.serving:
+        matches += VECTOR_WEIGHT * text.table.likeness(sources, slots)
     return matches
 
 

@@ -9,7 +9,7 @@ from freshrec.online_models import changes
 from freshrec.online_models.neural.weights import Weights, under
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.slots import State
-from freshrec.recall.catalogue_snapshot import CatalogueSnapshot
+from freshrec.recall.catalogue_snapshot import CatalogueSnapshot, ItemContent
 from freshrec.recall.supplied_vectors import SuppliedVectors
 from freshrec.recall.two_tower.sequence import new_layers, new_weights
 from freshrec.recall.two_tower.space import Space
@@ -67,10 +67,17 @@ class LoadedTowers(LoadedModel):
         if isinstance(change, changes.ItemUpdate | changes.ItemDeletion) and (has_vector or self.supplied.tables):
             slot = self.models.catalogue.find([change.item])[0]
             self.supplied.put(slot, self.models.fields.packed[slot])
-        if isinstance(change, changes.ItemUpdate) and len(self.changed) < self.settings.limits.items:
-            self.changed[change.item] = None
+        if isinstance(change, changes.ItemUpdate):
+            self._queue(change.item)
+        elif isinstance(change, changes.TextEmbedded):
+            for item in change.items:
+                self._queue(item)
+
+    def _queue(self, item: str) -> None:
+        if len(self.changed) < self.settings.limits.items:
+            self.changed[item] = None
             if self._meanwhile is not None:
-                self._meanwhile[change.item] = None
+                self._meanwhile[item] = None
 
     def refresh(self) -> bool:
         """The newest first, so that a bulk import does not hold up an item that is published after it."""
@@ -79,8 +86,7 @@ class LoadedTowers(LoadedModel):
             catalogue = self.models.catalogue
             slots = catalogue.find([self.changed.popitem()[0] for _ in range(count)])
             slots = slots[slots.nonzero()]
-            packed = [self.models.fields.packed[slot] for slot in slots.tolist()]
-            self.space.put(catalogue.slots.arrays.key[slots], packed)
+            self.space.put(catalogue.slots.arrays.key[slots], ItemContent.of(self.models, slots))
         return bool(self.changed)
 
     def install(self, version: Version | None) -> None:

@@ -20,6 +20,7 @@ from freshrec.recall.channels.plugin import PluginChannel
 from freshrec.recall.channels.rate import Rate
 from freshrec.recall.channels.repeat import Repeat
 from freshrec.recall.channels.tags import Tags
+from freshrec.recall.channels.text import Text
 from freshrec.recall.channels.tree import Tree
 from freshrec.recall.channels.trending import Trending
 from freshrec.recall.channels.usercf import UserCF
@@ -27,7 +28,7 @@ from freshrec.recall.eligibility import Eligibility
 from freshrec.recall.request import RequestContext, UserState
 from freshrec.recall.scratch import ScratchPool
 
-CHANNELS: list[type[Channel]] = [ItemCF, UserCF, Tags, Embedding, Tree, Repeat, Fresh, Rate, Trending]
+CHANNELS: list[type[Channel]] = [ItemCF, UserCF, Tags, Embedding, Text, Tree, Repeat, Fresh, Rate, Trending]
 
 
 def channel_names(settings: Settings) -> list[str]:

@@ -1,4 +1,4 @@
-"""The candidates of a search: the items whose words match, and those that the query tower has learned to give."""
+"""The candidates of a search: the items that match by their words, by the query tower, or by their meaning."""
 
 from typing import NamedTuple
 
@@ -7,12 +7,15 @@ import numpy as np
 from freshrec.online_models.shared import SharedModels
 from freshrec.recall.candidates import Candidates
 from freshrec.recall.channels.embedding import Embedding
+from freshrec.recall.channels.text import Text
 from freshrec.recall.request import RequestContext
 from freshrec.recall.retriever import Retriever
 
-SOURCES = ("words", "query tower")
+SOURCES = ("words", "query tower", "meaning")
+_WORDS, _TOWER, _MEANING = range(3)
 DEPTH = 200  # the most relevant matches that are ranked for a short list
 LEARNED = 0.5  # the relevance of the query tower's best match, so that one stray click cannot beat a title
+MEANING = 0.3  # the most that meaning adds, so that an item which has all the words stays ahead
 _SOFTNESS = 3.0  # in log-odds
 
 
@@ -34,26 +37,30 @@ class Matches(NamedTuple):
         unmatched = np.setdiff1d(pinned, slots)
         relevance = np.vstack([self.relevance[best], np.zeros((len(unmatched), len(SOURCES)))])
         slots = np.concatenate([slots, unmatched]).astype(np.int32)
-        offers = (relevance > 0) @ [recall.bit_of("words"), recall.bit_of("embedding")]
+        offers = (relevance > 0) @ [recall.bit_of(label) for label in ("words", Embedding.name, Text.name)]
         offers |= np.isin(slots, pinned) * recall.bit_of("pinned")
         return recall.describe(request, slots)._replace(offers=offers), relevance
 
 
 def find_matches(models: SharedModels, recall: Retriever, request: RequestContext) -> Matches:
     """Returns the matches of the request's text. Call it once the channels have gathered."""
-    found = [models.word_index.match(request.text or "")]
+    found = {_WORDS: models.word_index.match(request.text or "")}
     if isinstance(towers := recall.channels.get(Embedding.name), Embedding):
         slots, learned = towers.matches(request)
-        found.append((slots, LEARNED * learned))
-    slots, places = np.unique(np.concatenate([slots for slots, _ in found]), return_inverse=True)
+        found[_TOWER] = slots, LEARNED * learned
+    if isinstance(text := recall.channels.get(Text.name), Text):
+        found[_MEANING] = text.matches(request)
+    slots, places = np.unique(np.concatenate([slots for slots, _ in found.values()]), return_inverse=True)
     relevance = np.zeros((len(slots), len(SOURCES)))
-    sources = np.repeat(np.arange(len(found)), [len(each) for each, _ in found])
-    relevance[places, sources] = np.concatenate([each for _, each in found])
+    sources = np.repeat(list(found), [len(each) for each, _ in found.values()])
+    relevance[places, sources] = np.concatenate([each for _, each in found.values()])
     allowed = request.eligibility.allows(slots)
     slots, relevance = slots[allowed], relevance.compress(allowed, axis=0)
+    if _MEANING in found:  # it fills a part of what the words leave
+        relevance[:, _MEANING] *= MEANING * (1 - relevance[:, _WORDS])
     # Equal matches go by their popularity, so that the cut keeps those that are likeliest to rank well.
     popularity = models.popularity.arrays.levels[:, -1][slots].clip(min=0)
-    return Matches(slots, relevance, relevance[:, 0] + relevance[:, 1] + 1e-12 * popularity)
+    return Matches(slots, relevance, relevance @ np.ones(len(SOURCES)) + 1e-12 * popularity)
 
 
 def search_scores(relevance: np.ndarray, logits: np.ndarray, strength: float) -> np.ndarray:

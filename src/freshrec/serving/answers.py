@@ -11,6 +11,7 @@ from freshrec.core.errors import InputError, Unavailable
 from freshrec.core.events import check_id, checked
 from freshrec.core.queries import Query, Result
 from freshrec.engine.users import StoredUser
+from freshrec.recall.text.encoders import TextEncoders
 from freshrec.serving.audience.finder import AudienceFinder
 from freshrec.serving.definitions import DefinitionEditor, check_scenarios, draft_scenario
 from freshrec.serving.lists.context import Page, Trace
@@ -67,6 +68,8 @@ class Answers:
             state.user_state(query.user, self._history_limit),
             runtime.now() if query.at is None else query.at,
         )
+        if self.needs_embedding(query):
+            self.embed(query)
         while True:
             with runtime.lock:
                 if not self.needs_word_index(query):
@@ -101,6 +104,15 @@ class Answers:
         now = self.runtime.now() if query.at is None else query.at
         with self.runtime.lock:
             return make_list(self.runtime.scorer, query, plan, user_state, now, trace)
+
+    def needs_embedding(self, query: Query) -> bool:
+        return query.kind == "search" and self.runtime.settings.text.model is not None
+
+    def embed(self, query: Query) -> None:
+        """Puts the vector of a search in its model's cache, so that the model does not run under the lock."""
+        encoders = self.runtime.scorer.models.attachments.get(TextEncoders.name)
+        if found := encoders and encoders.for_search():
+            found[0].query(query.text or "")
 
     def needs_word_index(self, query: Query) -> bool:
         """Whether the query must first wait for `build_word_index`."""

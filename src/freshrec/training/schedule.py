@@ -63,6 +63,8 @@ class Schedule:
     def record(self, change: changes.AnyChange) -> None:
         self._samples.record(change)
         self._item_changes += isinstance(change, changes.ItemUpdate)
+        if isinstance(change, changes.TextEmbedded):  # with a new model, every item changes at once
+            self._item_changes += len(self._models.catalogue) if change.is_complete else len(change.items)
 
     def run(self) -> Iterator[tuple[str, State]]:
         """Runs the training steps that are due, and yields each new version with its model's name."""

@@ -27,6 +27,7 @@ from freshrec.core.settings.search import SearchSettings
 from freshrec.core.settings.section import Section
 from freshrec.core.settings.server import ServerSettings
 from freshrec.core.settings.sources import SourceSettings
+from freshrec.core.settings.text import TextSettings
 from freshrec.core.settings.tree import TreeSettings
 
 DEFAULT_WEIGHTS = {"click": 1.0, "view": 0.5, "like": 2.0, "cart": 2.0, "purchase": 4.0, "dislike": -2.0}
@@ -50,6 +51,7 @@ class Settings(Section):
     deep: DeepSettings = field(default_factory=DeepSettings)
     tree: TreeSettings = field(default_factory=TreeSettings)
     search: SearchSettings = field(default_factory=SearchSettings)
+    text: TextSettings = field(default_factory=TextSettings)
     scenarios: dict[str, Scenario] = {}
     experiments: dict[str, Experiment] = {}
     plugins: dict[str, PluginSettings] = {}

@@ -1,4 +1,4 @@
-"""Text, fields and supplied vectors as features. Each kind has unit length, so that none drowns the others."""
+"""Text, fields and vectors as features. Each kind has unit length, so that none drowns the others."""
 
 import math
 import re
@@ -43,6 +43,12 @@ def vector_cells(vector: object, kind: int) -> np.ndarray:
     if numbers:
         _fold(np.array(numbers, np.float64), kind, cells)
     return cells
+
+
+def text_cells(vector: np.ndarray, kind: int) -> bytes:
+    """A text model's vector. Each model has a `kind` of its own."""
+    _fold(vector.astype(np.float64), kind, cells := np.zeros(min(len(vector), VECTOR_FEATURES), CELL))
+    return cells.tobytes()
 
 
 def item_cells(fields: Fields) -> bytes:

@@ -13,7 +13,7 @@ from freshrec.online_models.counts.click_prior import click_priors
 from freshrec.online_models.neural.weights import Weights, under
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.slots import NOBODY
-from freshrec.recall.catalogue_snapshot import content_of
+from freshrec.recall.catalogue_snapshot import ItemContent
 from freshrec.recall.loaded_model import REFRESH_ITEMS, LoadedModel, Version
 from freshrec.recall.tdm.item_tree import ItemTree
 from freshrec.recall.tdm.network import new_tree_weights
@@ -90,7 +90,7 @@ class LoadedTree(LoadedModel):
         keys = np.array([key], np.uint64)
         slot = self.models.catalogue.slots.find(keys)[0]
         if slot != NOBODY and len(self.tree.leaf_of) < 2 * self.settings.limits.items:
-            vectors = item_sums(self.weights, keys, [content_of(self.models.fields.packed[slot])])
+            vectors = item_sums(self.weights, keys, ItemContent.of(self.models, np.array([slot])).cells())
             self.tree.place(key, vectors[0], beside)
 
     def _weigh(self) -> None:

@@ -11,7 +11,7 @@ from freshrec.online_models.counts.popularity import COLD
 from freshrec.online_models.neural.weights import Weights, prefixed, under
 from freshrec.online_models.structures.kernels import counter, kernel, resized
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, Slots, State, admit, renumbering
-from freshrec.recall.catalogue_snapshot import CatalogueSnapshot, chunks, content_of, digests_of
+from freshrec.recall.catalogue_snapshot import CatalogueSnapshot, ItemContent, chunks
 from freshrec.recall.two_tower.index import Index
 from freshrec.recall.two_tower.towers import item_sums, item_tower
 
@@ -71,16 +71,16 @@ class Space:
                 self.partitions[name] = IndexPartition(index, keys[chosen])
 
     def catch_up(self, catalogue: CatalogueSnapshot) -> None:
-        """Embeds the items whose fields are not those that it has seen."""
+        """Embeds the items whose content is not what it has seen."""
         slots = np.flatnonzero(self._digests[self._slots.find(catalogue.keys)] != catalogue.digests)
         slots = np.intersect1d(slots, catalogue.visible(), assume_unique=True)
         for part in chunks(len(slots)):
-            self.put(catalogue.keys[slots[part]], [catalogue.packed[slot] for slot in slots[part].tolist()])
+            self.put(catalogue.keys[slots[part]], catalogue.content(slots[part]))
 
-    def put(self, keys: np.ndarray, packed: list[bytes | None]) -> None:
+    def put(self, keys: np.ndarray, content: ItemContent) -> None:
         """Embeds new or changed items with this version's towers."""
-        vectors = self._embed(keys, [content_of(each) for each in packed])
-        digests, done = digests_of(packed), 0
+        vectors = self._embed(keys, content.cells())
+        digests, done = content.digests(), 0
         while (done := _put(self.arrays, self._digests, keys, vectors, digests, done)) < len(keys):
             size, stay = len(self._slots), self._slots.make_room()
             late = renumbering(stay, size)[self.arrays.late]

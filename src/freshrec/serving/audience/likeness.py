@@ -15,7 +15,7 @@ from freshrec.recall.loaded_model import LoadedTowers
 
 TAGS_WEIGHT, WORDS_WEIGHT, VECTOR_WEIGHT = 0.1, 0.1, 0.5  # against ItemCF's similarity
 MOST_WORDS = 24
-UNRELATED_VECTOR = 0.01  # the most that `SuppliedVectors.likeness` gives an item no nearer than the average one
+UNRELATED_VECTOR = 0.01  # the most that `VectorTable.likeness` gives an item no nearer than the average one
 
 
 class Likeness(NamedTuple):

@@ -111,6 +111,8 @@ class Service:
                 await asyncio.wrap_future(self._indexer.submit(answers.build_word_index))
         with self._queries:
             await asyncio.sleep(0)  # lets the requests behind this one be counted, and refused if they are too many
+            if answers.needs_embedding(query):
+                await asyncio.wrap_future(self._readers.submit(answers.embed, query))
             if query.user and self._has_remote_users:
                 answer = partial(answers.answer_with, query, await self._read_user(query))
             else:

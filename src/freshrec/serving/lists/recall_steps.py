@@ -26,9 +26,11 @@ def offering_channels(context: ListContext) -> list[Channel]:
     """Returns the named channels, or else the defaults.
 
     `repeat` joins those if `seen` may let items back in, and `rate` once the ranker is there to score its items.
+    `text` joins them for `similar`.
     """
     recall = context.scorer.recall
     joins = {"repeat": bool(context.query.seen), "rate": context.scorer.ranker_is_ready and context.request.ordered}
+    joins["text"] = "text" in recall.channels and not context.request.ordered
     return named_channels(context) or recall.defaults + [recall.channels[name] for name in joins if joins[name]]
 
 

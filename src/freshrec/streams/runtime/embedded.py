@@ -22,13 +22,14 @@ from freshrec.core.intake import Intake, Receipt, sizes_of
 from freshrec.core.keys import key_of
 from freshrec.core.settings import Settings
 from freshrec.engine.users import StoredUser
-from freshrec.online_models.changes import Counted, Defined
+from freshrec.online_models.changes import Counted, Defined, TextEmbedded
 from freshrec.ranking.scoring import Scorer
 from freshrec.streams.runtime.checkpoints import Checkpointer
 from freshrec.streams.runtime.group_commit import GroupCommit
 from freshrec.streams.runtime.lock_sharing import LockHolder
 from freshrec.streams.runtime.model_manager import ModelManager, Training
 from freshrec.streams.runtime.protocol import Health, visible_items
+from freshrec.streams.runtime.text_manager import TextOutput
 from freshrec.streams.runtime.writer import STEP_EVENTS, Writer
 from freshrec.streams.stores.feed import Feed
 from freshrec.streams.stores.folder import LOG_FILE, STATE_FILE, lock_folder
@@ -81,6 +82,10 @@ class EmbeddedRuntime:
             self._neural = opened.enter_context(closing(ModelManager(settings, self.store, self.lock, training)))
             self._stops = (self._interval, self._neural.interval) if self._follows_events else (self._interval,)
             self._recover()
+            if text := self._neural.text:
+                text.output = TextOutput(self.record, save=self._save_text)
+                if self._follows_events:
+                    text.replay(self._writer, [], [])
             self._opened = opened.pop_all()
 
     def __enter__(self) -> Self:
@@ -115,12 +120,13 @@ class EmbeddedRuntime:
     def can_record(self) -> bool:
         return not self._closed
 
-    def record(self, change: Counted) -> None:
-        """The counts are not in the event log, so a crash loses those since the last checkpoint."""
+    def record(self, change: Counted | TextEmbedded) -> None:
+        """These changes are not in the event log, so a crash loses those since the last checkpoint."""
         with self._group.turn:
             if not (self._closed or self._interrupted):
                 with self.lock:
                     self._writer.engine.journal.apply(change)
+                self._checkpointer.stage()
                 self._checkpoint_if_due()
 
     def start_feed(self) -> Feed:
@@ -142,6 +148,8 @@ class EmbeddedRuntime:
         return Health(ready=not self._closed, problem=problem, lag=0, delay=self._delay)
 
     def close(self) -> None:
+        if self._neural.text:
+            self._neural.text.close()
         with self._group.turn, self._opened:
             with closing(self._checkpointer):
                 if not self._closed and self.log and not self._interrupted:
@@ -191,6 +199,11 @@ class EmbeddedRuntime:
     def _checkpoint_if_due(self) -> None:
         if not self._follows_events and time.monotonic() > self._checkpointer.committed_at + CHECKPOINT_SECONDS:
             self._checkpointer.checkpoint()
+
+    def _save_text(self) -> None:
+        with self._group.turn:
+            if not self._interrupted:
+                self._checkpointer.checkpoint()
 
     def _admit(self, request: _Request) -> list[Event]:
         """Stores the rejections, and returns the events that belong in the log."""
@@ -273,7 +286,10 @@ class EmbeddedRuntime:
             part = events[start : min(start + room, full)]
             with self._holder:
                 times = checkpointer.clock.follow(part) if self._follows_events else None
-                duplicates += self._writer.step(part, times)
+                if times and self._neural.text:
+                    duplicates += self._neural.text.replay(self._writer, part, times)
+                else:
+                    duplicates += self._writer.step(part, times)
                 if settling and checkpointer.clock.settled and (earlier := checkpointer.clock.settle()) is not None:
                     self._writer.engine.rewind(earlier)
                 checkpointer.uncommitted_bytes += ends[start + len(part)] - ends[start]

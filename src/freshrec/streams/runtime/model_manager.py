@@ -15,6 +15,7 @@ from freshrec.ranking.deep.ranker import LoadedDeepRanker
 from freshrec.recall.loaded_model import LoadedModel, LoadedTowers, Version
 from freshrec.recall.tdm.loaded import LoadedTree
 from freshrec.streams.runtime.periodic_task import PeriodicTask
+from freshrec.streams.runtime.text_manager import TextManager
 from freshrec.streams.stores.model_store import fetch, label_of, number_of, publish
 from freshrec.training import loop as training
 from freshrec.training.deep_trainer import DeepTrainer
@@ -47,6 +48,8 @@ class ModelManager:
         self.interval = 1024  # events between calls of `at_position`
         self._settings, self._store, self._lock, self._mode = settings, store, lock, training
         self._kinds = [(trainer, served) for trainer, served in MODELS if trainer.section(settings).enabled]
+        has_text = settings.text.model and training != "dedicated"
+        self.text = TextManager(settings.text, lock, self._replays) if has_text else None
         self.served: dict[str, LoadedModel] = {}
         self.schedule: Schedule | None = None
         self.labels: dict[str, str] = {}  # of the stored versions, as last seen
@@ -58,6 +61,8 @@ class ModelManager:
 
     def attach(self, models: SharedModels) -> None:
         """Called with each newly loaded copy of the shared models. Raises `Unavailable` only where it trains."""
+        if self.text:
+            self.text.attach(models)
         if not self._kinds:
             return
         self._unsaved, self.served = {}, {}
@@ -93,6 +98,8 @@ class ModelManager:
     def close(self) -> None:
         """Do not hold the lock."""
         self._stop.set()
+        if self.text:
+            self.text.close()
         for task in self._tasks:
             task.join()
         with suppress(Unavailable):

@@ -25,7 +25,7 @@ from freshrec.core.intake import EXCERPT_CHARACTERS, Rejection, cut, decode_even
 from freshrec.core.keys import shard_of_key, shards_of
 from freshrec.core.ports import INBOX_PAGE, Commit, Store
 from freshrec.core.settings import Settings
-from freshrec.online_models.changes import Arrival
+from freshrec.online_models.changes import Arrival, TextEmbedded
 from freshrec.streams.kafka.admin import Partition
 from freshrec.streams.kafka.catalogue_topic import CatalogueTopic
 from freshrec.streams.kafka.deployment import DEPLOYMENT, deployment_id
@@ -104,6 +104,11 @@ class ShardWriter:
     def evict_users(self) -> None:
         while self.shards and self.writer.evict_users(recount=True):
             self._step([], Commit())
+
+    def take_text(self, change: TextEmbedded) -> None:
+        self.catch_up()
+        self.writer.engine.journal.apply(change)
+        self._step([], Commit())
 
     def _process(self, part: Mapping[Partition, Fetched]) -> None:
         now = wall_time()

@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing, contextmanager
 from freshrec.core.errors import StateError, Unavailable
 from freshrec.core.ports import Position, RecordMapper
 from freshrec.core.settings import Settings
+from freshrec.online_models.changes import TextEmbedded
 from freshrec.streams.kafka import event_loop
 from freshrec.streams.kafka.admin import Partition
 from freshrec.streams.kafka.catalogue_topic import CatalogueTopic
@@ -24,6 +25,7 @@ from freshrec.streams.runtime.follower import RETRY_SECONDS, Reloader
 from freshrec.streams.runtime.model_manager import ModelManager
 from freshrec.streams.runtime.protocol import Health
 from freshrec.streams.runtime.shard_writer import ShardWriter
+from freshrec.streams.runtime.text_manager import TextOutput
 from freshrec.streams.stores.redis_store import RedisStore
 from freshrec.streams.stores.replica import COMPACTION_BYTES, Drift
 
@@ -65,6 +67,8 @@ class Worker:
             self._neural = stack.enter_context(
                 closing(ModelManager(self.settings, self.store, self._lock, "elsewhere"))
             )
+            if self._neural.text:
+                self._neural.text.output = TextOutput(self._take_text, self._embeds_text)
             stack.enter_context(self._background)
             threading.Thread(target=self._watch, name="watch", daemon=True).start()
             while not self._should_end():
@@ -150,11 +154,23 @@ class Worker:
     @contextmanager
     def _recovering(self) -> Iterator[None]:
         """Holds the lock. An exception that a reload cannot mend ends the worker."""
-        try:
-            with self._reloader.recovering(), self._lock:
-                yield
-        except Exception as error:
-            self._reloader.state, self._fatal = None, error
+        with self._lock:  # until failed state is dropped, or the thread that embeds text could commit it
+            try:
+                with self._reloader.recovering():
+                    yield
+            except Exception as error:
+                self._reloader.state, self._fatal = None, error
+
+    def _embeds_text(self) -> bool:
+        """The owner of shard 0 embeds for the whole site."""
+        shards = self._shards
+        return shards is not None and self._assigned is not None and 0 in shards.shards and not self._pause
+
+    def _take_text(self, change: TextEmbedded) -> None:
+        with self._recovering():
+            if self._shards and self._embeds_text():
+                return self._shards.take_text(change)
+        raise Unavailable("this worker has lost shard 0, or is reloading")
 
     def _maintain(self, shards: ShardWriter) -> None:
         """Checks the deployment, applies back pressure, evicts users, and compacts the changelog when that is due."""

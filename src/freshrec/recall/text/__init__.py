@@ -1,0 +1,1 @@
+"""What a pretrained model makes of the text of items and searches."""
