@@ -2,13 +2,18 @@
 
 import operator
 
+import msgspec
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from freshrec import InputError
+from freshrec import InputError, Recommender
+from freshrec.core.filters import parse_filter
 from freshrec.core.times import HOUR, format_time
 from freshrec.online_models.catalogue.fields import field_code, text_code
+from freshrec.recall import filter_index
+from freshrec.recall.eligibility import Eligibility, ExclusionMask
 from tests.support import T0, click, ids, ingested, item
 
 COMPARISONS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
@@ -78,6 +83,30 @@ def test_a_filter_selects_what_a_plain_evaluation_does(updates, filters):
         expected = {name for name, fields in catalogue.items() if passes(wanted, fields)}
         assert set(ids(recommender.recommend(filter=wanted))) == expected
         assert set(ids(recommender.rank(None, list(catalogue), filter=wanted))) == expected
+        assert pool_of(recommender, wanted) == expected
+
+
+def pool_of(recommender, wanted):
+    """The items that the indexes find."""
+    models = recommender.runtime.scorer.models
+    pool = Eligibility(models, False, ExclusionMask(), T0, parse_filter(wanted)).pool()
+    return {models.catalogue.names[slot] for slot in pool.tolist()}
+
+
+def test_a_wide_condition_beside_a_narrow_one_is_left_to_the_check(monkeypatch):
+    monkeypatch.setattr(filter_index, "QUICK", 10)
+    recommender = ingested([item(f"i{n}", price=n, shelf=n % 100) for n in range(200)])
+    wanted = {"price": {"gte": 100}, "shelf": 7}
+    assert (pool_of(recommender, wanted), ids(recommender.trending(filter=wanted))) == ({"i7", "i107"}, ["i107"])
+
+
+def test_the_indexes_follow_evictions_a_restart_and_later_changes(tmp_path):
+    with Recommender(tmp_path, settings={"limits": {"items": 1000}}) as recommender:
+        recommender.ingest([item(f"i{n}", price=n % 500, tags=[f"t{n % 7}"]) for n in range(1600)])
+    with Recommender(tmp_path, settings={"limits": {"items": 1000}}) as recommender:
+        recommender.ingest([item("i1505", price=99), item("i1599", price=5, tags=["t0"])])
+        assert pool_of(recommender, {"price": {"gt": 4, "lt": 7}}) == {"i1005", "i1006", "i1506", "i1599"}
+        assert pool_of(recommender, {"price": {"gt": 4, "lt": 7}, "tags": "t0"}) == {"i1599"}
 
 
 @pytest.mark.parametrize("field", ["published", "updated"])
@@ -127,14 +156,15 @@ def test_a_list_can_hold_both_one_and_true():
 
 
 def test_text_in_a_snapshot_of_format_1_matches_in_any_case():
-    recommender = ingested([item("a", brand="Acme ", title="Tide Tables"), item("b", brand="Other", title="Maps")])
+    recommender = ingested([item("a", brand="Acme ", title="Tide Tables", price=2), item("b", brand="B", title="Maps")])
     fields = recommender.runtime.scorer.models.fields
-    state = fields.dump(3)
-    del state["normalised"]
+    state = fields.cells.dump(3)
     titles = state["cells"]["field"] == field_code("title")
     state["cells"]["value"][titles] = text_code("Tide Tables"), text_code("Maps")
-    fields.load(state, len(fields.packed))
-    for wanted in ({"brand": "acme"}, {"title": "tide tables"}, {"title": "Tide Tables"}):
+    lists = [list(fields.packed[:3]), fields.tags, [fields.postings[tag].tobytes() for tag in range(2)], []]
+    fields.__init__(capacity := len(fields.packed))
+    fields.load(state | {"lists": np.frombuffer(msgspec.msgpack.encode(lists), np.uint8)}, capacity)
+    for wanted in ({"brand": "acme"}, {"title": "tide tables"}, {"title": "Tide Tables"}, {"price": {"lt": 3}}):
         assert ids(recommender.trending(filter=wanted)) == ["a"]
 
 

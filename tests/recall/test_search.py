@@ -6,15 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from freshrec import Recommender
+from freshrec.core.config import make_settings
 from freshrec.core.errors import InputError
 from freshrec.core.keys import key_of
 from freshrec.core.settings.search import SearchSettings
 from freshrec.online_models.catalogue.fields import ItemFields
 from freshrec.online_models.catalogue.vocabulary import terms_of
 from freshrec.online_models.catalogue.word_index import WordIndex
+from freshrec.online_models.shared import SharedModels
 from freshrec.training.samples import Samples
 from tests.support import T0, click, ids, impression, ingested, item
-from tools.cluster import eventually
 
 SHELF = [
     item("tides", title="Tide tables", category="sea", price=4),
@@ -124,25 +125,39 @@ def test_the_index_follows_evictions_and_a_restart(tmp_path, preload):
         assert ids(site.search("part 1400")) == ["i1400"]
 
 
-def test_preload_builds_the_index_at_the_start_and_after_an_eviction():
-    site = ingested(SHELF, limits={"items": 1000}, search={"preload": True})
-    words = site.runtime.scorer.models.word_index
-    assert words.is_built
-    site.ingest([item(f"i{n}", T0, title=f"Part {n}") for n in range(1500)])
-    eventually(lambda: words.is_built)
+def test_a_stored_index_is_loaded_unless_the_settings_have_changed(monkeypatch):
+    def found_after_loading(**search):
+        models = SharedModels(make_settings({"search": search}))
+        models.load(snapshot)
+        return [[models.catalogue.names[slot] for slot in models.word_index.match(text)[0]] for text in ("pulls", "9")]
+
+    snapshot = ingested(SHELF).runtime.scorer.models.dump()
+    assert found_after_loading(fields=["price"]) == [[], ["times"]]
+    monkeypatch.delattr(WordIndex, "_replace")
+    assert found_after_loading() == [["moon"], []]
 
 
-@given(st.lists(st.tuples(st.integers(1, 9), st.sampled_from(["", "red", "hat", "red hat"]), st.integers(0, 2))))
-def test_an_index_built_in_steps_between_changes_equals_one_built_at_once(steps):
+TITLES = st.lists(st.sampled_from(["red", "hat", "hats", "hatter", "x1"]), max_size=3).map(" ".join)
+
+
+@given(st.lists(st.tuples(st.integers(1, 9), TITLES, TITLES, st.integers(0, 1))))
+def test_an_index_that_followed_changes_equals_one_made_at_once(steps):
+    """Each long body brings new terms, so that the vocabulary fills and drops the unused ones."""
     fields = ItemFields(10)
-    stepwise, at_once = WordIndex(fields, SearchSettings()), WordIndex(fields, SearchSettings())
-    for slot, title, most in steps:
-        stepwise.update(slot, new := {"title": title} if title else {})
+    followed, at_once = WordIndex(fields, SearchSettings()), WordIndex(fields, SearchSettings())
+    for step, (slot, title, note, is_long) in enumerate(steps):
+        body = " ".join(f"w{step}x{n}" for n in range(100 * is_long))
+        followed.update(slot, new := {"title": title, "note": note, "body": body} if title else {})
         fields.put(slot, new)
-        stepwise.build(most / 50)
-    for text in ("red", "red hat"):
-        found, expected = (dict(zip(*words.match(text), strict=True)) for words in (stepwise, at_once))
+    at_once.load({}, 10)
+    for text in ("red", "red hats", "hatt", "1"):
+        found, expected = (dict(zip(*words.match(text), strict=True)) for words in (followed, at_once))
         assert found == pytest.approx(expected)
+
+
+@given(st.text(st.characters(max_codepoint=127)))
+def test_ascii_text_gives_the_terms_that_it_does_among_other_scripts(text):
+    assert [*terms_of(text), "ω"] == terms_of(text + " ω")
 
 
 KINDS = {"sofa": "couch", "lamp": "light", "desk": "书桌", "rug": "carpet", "vase": None, "clock": None}

@@ -72,6 +72,5 @@ words = st.lists(st.text("abcdefg", min_size=2, max_size=5) | st.integers(10, 99
 @given(words, st.sampled_from([" ", "-", ""]), st.sampled_from([" ", "-", ""]))
 def test_words_are_found_however_either_side_joins_them(words, in_title, in_query):
     site = ingested([item("gone", title=" ".join(words[::-1])), item("it", title=in_title.join(words))])
-    site.search("index")
     site.ingest({"type": "delete_item", "item": "gone"})
     assert ids(site.search(in_query.join(words))) == ["it"]

@@ -10,7 +10,6 @@ import pytest
 from freshrec.core.config import make_settings
 from freshrec.core.intake import check_events
 from freshrec.core.ports import Commit
-from freshrec.online_models.catalogue.word_index import WordIndex
 from freshrec.recall.loaded_model import LoadedTowers
 from freshrec.serving.answers import Answers
 from freshrec.serving.http import service
@@ -18,8 +17,8 @@ from freshrec.serving.http.server import Server
 from freshrec.streams.runtime import scaled
 from freshrec.streams.runtime.writer import Writer
 from freshrec.streams.stores.redis_store import RedisStore
-from tests.serving_support import SITE, served
-from tests.support import T0, item
+from tests.serving_support import SITE
+from tests.support import T0
 from tools.cluster import eventually
 from tools.sentinel import client_of
 from tools.services import HOST, Redis, free_port
@@ -85,31 +84,4 @@ def test_a_server_stays_ready_and_personal_while_it_reloads(scaled_site, monkeyp
     finally:
         resume.set()
     eventually(lambda: runtime.scorer is not before)
-    assert runtime.scorer.models.word_index.is_built
-
-
-@pytest.mark.parametrize("cause", ["first search", "eviction"])
-def test_queries_and_events_go_on_while_words_are_indexed(threads, monkeypatch, cause):
-    parts = [item(f"i{n}", title=f"Part {n}") for n in range(900)]
-    with served([*SITE, *parts], settings={"limits": {"items": 1000}}, queries_in_flight=1) as site:
-        http, words = site.http, site.runtime.scorer.models.word_index
-        if cause == "eviction":
-            assert http.get("/v1/search?text=part").json()["items"]
-            http.post("/v1/events", json=[item(f"j{n}", title="More") for n in range(100)])
-        build, begun, resume = WordIndex.build, threading.Event(), threading.Event()
-
-        def endless_build(self, most=10**9):
-            """After its first step it makes no progress until it is told to."""
-            build(self, most if resume.is_set() or not begun.is_set() else 0)
-            begun.set()
-
-        monkeypatch.setattr(WordIndex, "build", endless_build)
-        try:
-            search = threads.submit(http.get, "/v1/search?text=zebra")
-            assert begun.wait(60)
-            assert http.get("/v1/trending").status_code == 200
-            assert http.post("/v1/events", json=item("i899", title="Zebra")).json()["accepted"] == 1
-            assert not words.is_built and not search.done()
-        finally:
-            resume.set()
-        assert [entry["item"] for entry in search.result().json()["items"]] == ["i899"]
+    assert http.get("/v1/search?text=tide").json()["items"]

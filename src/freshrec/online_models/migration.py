@@ -14,6 +14,7 @@ from freshrec.online_models.structures.slots import State
 
 
 def migrate(parts: dict[str, State]) -> None:
+    parts.setdefault("words", {})  # so that the word index is made from the fields
     if "field_times" in parts:
         return
     catalogue = parts["catalogue"]

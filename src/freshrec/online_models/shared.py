@@ -52,6 +52,7 @@ class SharedModels:
         capacity = self.catalogue.slots.capacity
 
         self.fields = self.add(ItemFields(capacity))
+        self.word_index = self.add(WordIndex(self.fields, settings.search))
         self.item_updates = self.add(ItemUpdates(self.catalogue))
         self.popularity = self.add(Popularity(capacity))
         self.cooccurrence = self.add(Cooccurrence(settings.itemcf, capacity))
@@ -68,7 +69,6 @@ class SharedModels:
         learners["lists"] = FTRLSettings(alpha=0.1, beta=2, l1=0, bits=18)
         self.learners = {name: self.add(Learner(name, section)).ftrl for name, section in learners.items()}
 
-        self.word_index = WordIndex(self.fields, settings.search)  # derived from the fields, and never stored
         self.quality: defaultdict[str, Quality] = defaultdict(Quality)
         self.counters: Counter[tuple[str, ...]] = Counter()
         self.deleted_users: dict[int, float] = {}  # the time of each deletion, by the user's key
@@ -178,7 +178,6 @@ class SharedModels:
         for model in self._models.values():
             model.keep(stay, self.catalogue.slots.capacity)
         if len(stay) < size:
-            self.word_index.reset()
             new_slot = renumbering(stay, size)
             for model in self._models.values():
                 model.renumber(new_slot)
@@ -213,7 +212,6 @@ class SharedModels:
                 model.load(parts[name], capacity)
             else:
                 model.keep(np.array([NOBODY]), capacity)
-        self.word_index.reset()
         counters, deleted, self.feedback_count, self.latest = msgspec.msgpack.decode(parts["rest"]["msgpack"].data)
         self.counters = Counter({tuple(key): count for key, count in counters})
         self.deleted_users = dict(deleted)

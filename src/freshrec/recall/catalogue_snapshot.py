@@ -12,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 from freshrec.online_models.catalogue.item_row import DELETED, HIDDEN
 from freshrec.online_models.neural.content import item_cells, text_cells
 from freshrec.online_models.shared import SharedModels
+from freshrec.online_models.structures.kernels import resized
 from freshrec.online_models.structures.slots import NOBODY
 from freshrec.online_models.structures.vector_table import ABSENT, VectorRows
 
@@ -41,10 +42,7 @@ class ItemContent(NamedTuple):
     def digests(self) -> np.ndarray:
         """Tells one state of each item from another. Zero for no fields."""
         digests = np.array([xxh3_64_intdigest(each) if each else 0 for each in self.packed], np.uint64)
-        if self.text:
-            has_text = (self.text_rows != ABSENT) & (digests != 0)
-            digests[has_text] ^= self.text.digests[self.text_rows[has_text]] ^ np.uint64(self.text_kind)
-        return digests
+        return _with_text(digests, self.text, self.text_rows, self.text_kind)
 
     def cells(self) -> list[bytes]:
         cells = [item_cells(msgspec.msgpack.decode(each)) if each else b"" for each in self.packed]
@@ -52,6 +50,14 @@ class ItemContent(NamedTuple):
             if self.text and row != ABSENT and self.packed[place]:
                 cells[place] += text_cells(self.text.vectors[row], self.text_kind)
         return cells
+
+
+def _with_text(digests: np.ndarray, text: VectorRows | None, rows: np.ndarray, kind: int) -> np.ndarray:
+    """Mixes the digests of text vectors into those of the items' fields, in place."""
+    if text:
+        has_text = (rows != ABSENT) & (digests != 0)
+        digests[has_text] ^= text.digests[rows[has_text]] ^ np.uint64(kind)
+    return digests
 
 
 class CatalogueSnapshot:
@@ -64,6 +70,7 @@ class CatalogueSnapshot:
         self.keys = catalogue.slots.arrays.key[: self.size]
         self._items = catalogue.items[: self.size]
         self.packed = models.fields.packed[: self.size]
+        self._field_digests = models.fields.digests[: self.size].copy()
         self.popularity, self.latest = models.popularity.arrays, models.latest
         text = models.text_vectors.serving
         self._text, self._text_kind = (text.table.frozen(), text.kind) if text else (None, 0)
@@ -83,8 +90,7 @@ class CatalogueSnapshot:
     @cached_property
     def digests(self) -> np.ndarray:
         """Hidden and deleted items leave the index, so an item that comes back must differ: `hidden` is a field."""
-        slots = np.arange(self.size)
-        return np.concatenate([self.content(slots[part]).digests() for part in chunks(self.size)])
+        return _with_text(self._field_digests, self._text, self._text_rows, self._text_kind)
 
     @cached_property
     def _text_rows(self) -> np.ndarray:
@@ -96,14 +102,17 @@ class CatalogueSnapshot:
 
 
 class Contents:
-    """The features of each item in a snapshot, kept for as long as the item stays the same."""
+    """The features of each item in a snapshot, kept for as long as the item in its slot stays the same."""
 
     def __init__(self) -> None:
-        self._known: dict[int, bytes] = {}  # by digest
+        self._digests, self._contents = np.zeros(0, np.uint64), list[bytes]()
 
     def of(self, catalogue: CatalogueSnapshot) -> list[bytes]:
-        known, digests = self._known | {0: b""}, catalogue.digests.tolist()
-        new = np.flatnonzero([digest not in known for digest in digests])
-        known.update(zip(catalogue.digests[new].tolist(), catalogue.content(new).cells(), strict=True))
-        self._known = {digest: known[digest] for digest in digests}
-        return [known[digest] for digest in digests]
+        size = catalogue.size
+        contents = self._contents[:size] + [b""] * (size - len(self._contents))
+        changed = np.flatnonzero(resized(self._digests[:size], size) != catalogue.digests)
+        for part in chunks(len(changed)):
+            for slot, cells in zip(changed[part].tolist(), catalogue.content(changed[part]).cells(), strict=True):
+                contents[slot] = cells
+        self._digests, self._contents = catalogue.digests, contents
+        return contents

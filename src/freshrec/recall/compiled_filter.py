@@ -1,4 +1,4 @@
-"""Turns a filter's conditions into the ranges that the eligibility check runs, and finds their items in the index."""
+"""Turns a filter's conditions into the ranges that the eligibility check runs."""
 
 import math
 from collections.abc import Sequence
@@ -40,35 +40,13 @@ def compile_filter(conditions: Sequence[Condition], fields: ItemFields, now: flo
     def add(condition: Condition, if_met: int, if_not: int) -> int:
         for branch in reversed(condition.branches):
             if_not = add_all(branch, if_met, if_not)
-        for kind, low, high in () if condition.branches else _spans(condition, fields, now):
+        for kind, low, high in () if condition.branches else spans_of(condition, fields, now):
             ranges.append((field_code(condition.field), kind, if_met, if_not, low, high))
             if_not = len(ranges) - 1
         return if_not
 
     add_all(conditions, ACCEPT, REJECT)
     return np.array(ranges, RANGE)
-
-
-def postings_of(conditions: Sequence[Condition], fields: ItemFields) -> list[np.ndarray] | None:
-    """The shortest lists of slots that together hold every item that meets the conditions, if the index has such."""
-    for_each = [postings for condition in conditions if (postings := _postings(condition, fields)) is not None]
-    return min(for_each, key=lambda postings: sum(map(len, postings)), default=None)
-
-
-def _postings(condition: Condition, fields: ItemFields) -> list[np.ndarray] | None:
-    if condition.branches:
-        of_all: list[np.ndarray] = []
-        for branch in condition.branches:
-            if (postings := postings_of(branch, fields)) is None:
-                return None
-            of_all += postings
-        return of_all
-    if condition.negated or condition.bounds or condition.field in fields.untagged:
-        return None
-    values = [*condition.values, *_numbers(condition)]
-    texts = {text for value in values for text in fields.spellings(condition.field, as_text(value))}
-    numbers = [fields.number_of.get((condition.field, text)) for text in texts]
-    return [np.asarray(fields.postings[number]) for number in numbers if number is not None]
 
 
 def _numbers(condition: Condition) -> list[float]:
@@ -78,7 +56,7 @@ def _numbers(condition: Condition) -> list[float]:
     return [number for number in numbers if number is not None and (abs(number) < 2**53 or not is_label(name))]
 
 
-def _spans(condition: Condition, fields: ItemFields, now: float) -> list[tuple[int, float, float]]:
+def spans_of(condition: Condition, fields: ItemFields, now: float) -> list[tuple[int, float, float]]:
     """The kinds and ranges of cells, any of which meets the condition."""
     codes = {
         text_code(text) for value in condition.values for text in fields.spellings(condition.field, as_text(value))

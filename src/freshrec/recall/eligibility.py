@@ -11,11 +11,13 @@ from freshrec.core.filters import Condition
 from freshrec.online_models.catalogue.fields import NUMBER, TIME
 from freshrec.online_models.catalogue.item_row import DATED, DELETED, DESCRIBED, HIDDEN, PUBLIC
 from freshrec.online_models.catalogue.list_fields import ListFields
+from freshrec.online_models.catalogue.slot_sets import slots_in
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.kernels import kernel, prefetch
 from freshrec.online_models.structures.slots import NOBODY
-from freshrec.recall.compiled_filter import ACCEPT, ANY_TEXT, compile_filter, postings_of
+from freshrec.recall.compiled_filter import ACCEPT, ANY_TEXT, compile_filter
+from freshrec.recall.filter_index import FilterIndex
 
 
 class EligibilityArrays(NamedTuple):
@@ -55,6 +57,7 @@ class Eligibility:
     ) -> None:
         self._models, self._conditions, catalogue = models, conditions, models.catalogue
         self._pool: np.ndarray | None = None
+        self._pool_bits: np.ndarray | None = None
         mask.clear(catalogue.slots.capacity)
         fields, ranges = self._models.fields.cells.arrays, compile_filter(conditions, models.fields, now)
         # Once a site has a catalogue, a feedback key cannot add to it.
@@ -89,7 +92,7 @@ class Eligibility:
     def narrowed(self, conditions: Sequence[Condition]) -> "Eligibility":
         """Returns a check that also requires other conditions."""
         check = copy(self)
-        check._conditions, check._pool = [*self._conditions, *conditions], None
+        check._conditions, check._pool, check._pool_bits = [*self._conditions, *conditions], None, None
         check.arrays = self.arrays._replace(
             ranges=compile_filter(check._conditions, self._models.fields, self.arrays.now)
         )
@@ -98,17 +101,21 @@ class Eligibility:
     def pool(self) -> np.ndarray:
         """Slots in rising order, among which are all eligible items. They are few if the filter is narrow."""
         if self._pool is None:
-            self._pool = self._narrowed()
+            self._pool = slots_in(self.pool_bits())
         return self._pool
 
-    def _narrowed(self) -> np.ndarray:
-        size = len(self._models.catalogue)
-        narrowest = postings_of(self._conditions, self._models.fields)
-        if narrowest is None or (len(narrowest) > 1 and 20 * sum(map(len, narrowest)) > size):
-            slots = np.arange(1, size, dtype=np.int32)
-            return slots[self.allows(slots)] if self._conditions else slots
-        slots = np.concatenate([np.zeros(0, np.int32), *narrowest])
-        return np.unique(slots) if len(narrowest) > 1 else slots
+    def pool_bits(self) -> np.ndarray:
+        """The same slots as a bitmap; see `slot_sets`."""
+        if self._pool_bits is None:
+            self._pool_bits = self._index().find(self._conditions)
+        return self._pool_bits
+
+    def is_narrow(self) -> bool:
+        """Whether there is a filter, and its pool is quick to find."""
+        return bool(self._conditions) and self._index().is_quick(self._conditions)
+
+    def _index(self) -> FilterIndex:
+        return FilterIndex(self._models.fields, len(self._models.catalogue), self.arrays.now)
 
 
 def _judged(eligibility: EligibilityArrays, slots: np.ndarray) -> np.ndarray:

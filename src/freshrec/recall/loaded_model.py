@@ -57,7 +57,7 @@ class LoadedTowers(LoadedModel):
         self.changed: dict[str, None] = {}  # items that wait to be embedded, oldest first
         self._meanwhile: dict[str, None] | None = None  # those that changed while a version was being prepared
         self.supplied = SuppliedVectors(models.catalogue, settings.embedding, repeatable)
-        for slot, packed in enumerate(models.fields.packed):
+        for slot, packed in enumerate(models.fields.packed if models.fields.has_embeddings else ()):
             if packed and b"embedding" in packed:
                 self.supplied.put(slot, packed)
 

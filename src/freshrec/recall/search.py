@@ -10,6 +10,7 @@ from freshrec.recall.channels.embedding import Embedding
 from freshrec.recall.channels.text import Text
 from freshrec.recall.request import RequestContext
 from freshrec.recall.retriever import Retriever
+from freshrec.recall.word_matches import tie_break, word_matches
 
 SOURCES = ("words", "query tower", "meaning")
 _WORDS, _TOWER, _MEANING = range(3)
@@ -42,14 +43,16 @@ class Matches(NamedTuple):
         return recall.describe(request, slots)._replace(offers=offers), relevance
 
 
-def find_matches(models: SharedModels, recall: Retriever, request: RequestContext) -> Matches:
-    """Returns the matches of the request's text. Call it once the channels have gathered."""
-    found = {_WORDS: models.word_index.match(request.text or "")}
+def find_matches(models: SharedModels, recall: Retriever, request: RequestContext, depth: int) -> Matches:
+    """Returns at least the `depth` best matches of the request's text. Call it once the channels have gathered."""
+    found: dict[int, tuple[np.ndarray, np.ndarray]] = {}
     if isinstance(towers := recall.channels.get(Embedding.name), Embedding):
         slots, learned = towers.matches(request)
         found[_TOWER] = slots, LEARNED * learned
     if isinstance(text := recall.channels.get(Text.name), Text):
         found[_MEANING] = text.matches(request)
+    others = np.concatenate([np.zeros(0, np.int32), *(slots for slots, _ in found.values())])
+    found[_WORDS] = word_matches(models, request.eligibility, request.text or "", max(depth, DEPTH), others)
     slots, places = np.unique(np.concatenate([slots for slots, _ in found.values()]), return_inverse=True)
     relevance = np.zeros((len(slots), len(SOURCES)))
     sources = np.repeat(list(found), [len(each) for each, _ in found.values()])
@@ -58,9 +61,7 @@ def find_matches(models: SharedModels, recall: Retriever, request: RequestContex
     slots, relevance = slots[allowed], relevance.compress(allowed, axis=0)
     if _MEANING in found:  # it fills a part of what the words leave
         relevance[:, _MEANING] *= MEANING * (1 - relevance[:, _WORDS])
-    # Equal matches go by their popularity, so that the cut keeps those that are likeliest to rank well.
-    popularity = models.popularity.arrays.levels[:, -1][slots].clip(min=0)
-    return Matches(slots, relevance, relevance @ np.ones(len(SOURCES)) + 1e-12 * popularity)
+    return Matches(slots, relevance, relevance @ np.ones(len(SOURCES)) + tie_break(models, slots))
 
 
 def search_scores(relevance: np.ndarray, logits: np.ndarray, strength: float) -> np.ndarray:

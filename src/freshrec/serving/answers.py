@@ -1,7 +1,5 @@
 """Answers queries from a runtime. Python, HTTP and the serving agent all come through here."""
 
-import threading
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -20,10 +18,7 @@ from freshrec.serving.lists.id_warnings import comma_warnings
 from freshrec.serving.lists.kinds import make_list
 from freshrec.serving.lists.scenarios import Plan, Scenarios
 from freshrec.serving.lookups import describe_item, describe_user
-from freshrec.streams.runtime.periodic_task import PeriodicTask
 from freshrec.streams.runtime.protocol import Runtime
-
-INDEXED_AT_ONCE = 32  # items whose words are indexed in one hold of the lock
 
 
 class Answers:
@@ -37,10 +32,6 @@ class Answers:
         self.editor = DefinitionEditor(runtime)
         self._parsed = runtime.settings, Scenarios(runtime.settings)
         self._history_limit = runtime.settings.limits.history
-        self._indexing = threading.Lock()  # two threads that took turns would leave no gap for other queries
-        if runtime.settings.search.preload:
-            self.build_word_index()
-            PeriodicTask(self.build_word_index, 1, threading.Event())  # again after an eviction or a reload
 
     @property
     def _scenarios(self) -> Scenarios:
@@ -70,13 +61,9 @@ class Answers:
         )
         if self.needs_embedding(query):
             self.embed(query)
-        while True:
-            with runtime.lock:
-                if not self.needs_word_index(query):
-                    page = make_list(runtime.scorer, query, plan, user_state, now)
-                    warnings = comma_warnings(runtime.scorer.models.catalogue, query)
-                    break
-            self.build_word_index()
+        with runtime.lock:
+            page = make_list(runtime.scorer, query, plan, user_state, now)
+            warnings = comma_warnings(runtime.scorer.models.catalogue, query)
         if self.observer:
             self.observer(query, page)
         request = page.request + request_suffix(query.scenario) if variant and query.scenario else page.request
@@ -114,21 +101,8 @@ class Answers:
         if found := encoders and encoders.for_search():
             found[0].query(query.text or "")
 
-    def needs_word_index(self, query: Query) -> bool:
-        """Whether the query must first wait for `build_word_index`."""
-        return query.kind == "search" and not self.runtime.scorer.models.word_index.is_built
-
-    def build_word_index(self) -> None:
-        """Builds the index in small steps, so that queries and events go on meanwhile. Do not hold the lock."""
-        with self._indexing:
-            while not self.runtime.scorer.models.word_index.is_built:
-                with self.runtime.lock:
-                    self.runtime.scorer.models.word_index.build(INDEXED_AT_ONCE)
-                time.sleep(0.0002)  # the lock is not fair, so a waiting request needs a gap
-
     def audience(self, query: AudienceQuery) -> Audience:
         """Raises `Unavailable` while the store is down."""
-        self.build_word_index()
         return self.audiences.find(query)
 
     def item(self, item: object) -> dict[str, Any] | None:

@@ -21,7 +21,7 @@ _SUBJECTS: dict[str, dict[str, Any]] = {
     "rank": {"items": ["0", "1"]},
     "similar": {"item": "0"},
     "together": {"item": "0"},
-    "search": {"text": "a alll"},
+    "search": {"text": "alll aall"},
 }
 
 

@@ -92,3 +92,9 @@ def test_every_prefix_has_its_share(candidates, n):
     order = np.argsort(-(logs + _lifts(logs, matched, 1.0, n)))
     for k in range(1, n + 1):
         assert matched[order[:k]].sum() >= min(round(SHARE * k), matched.sum())
+
+
+@pytest.mark.parametrize("spelling", ["comedy", " COMEDY "])
+def test_an_interest_matches_in_any_case_as_a_filter_does(recommender, spelling):
+    recommender.ingest(declares(spelling, genres=[spelling]))
+    assert comedies(recommender.recommend(spelling)) == comedies(recommender.recommend("fan")) > 5

@@ -24,7 +24,7 @@ def site():
     simulator = Simulator(World(seed=5, users=40, items=200, new_items_per_hour=60, visits_per_second=1))
     events = list(chain(*simulator.catalogue(), *simulator.stream(1500, impressions=True)))
     site = ingested(events, clock="events", embedding={}, tree={"enabled": True})
-    site.search("guide")  # builds the word index, and embeds the items that wait
+    site.search("guide")  # embeds the items that wait
     assert site.runtime.scorer.ranker_is_ready
     return site
 

@@ -8,4 +8,4 @@ class SearchSettings(Section):
     language: str = "english"  # of the stemmer, or "none"
     synonyms: list[list[str]] = []  # groups of words or phrases that find one another
     ranking: Share = 0.2  # how much of a match's relevance the blend and the ranker may take away
-    preload: bool = False  # index words from the start, so that the first search does not wait for it
+    preload: bool = False  # has no effect, and is accepted so that older config files load

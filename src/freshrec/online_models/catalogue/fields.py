@@ -1,22 +1,25 @@
 """Item fields with no schema: kept as given, and as typed cells for filters, profiles and features."""
 
 import re
-from array import array
-from bisect import bisect_left, insort
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from freshrec.core.errors import InputError
 from freshrec.core.events import Fields
 from freshrec.core.keys import key_of
 from freshrec.core.times import parse_time
+from freshrec.online_models.catalogue.blobs import Blobs
+from freshrec.online_models.catalogue.postings import Postings
+from freshrec.online_models.catalogue.sorted_index import ENTRY, SortedIndex
 from freshrec.online_models.model import Model
 from freshrec.online_models.structures.arena import Arena
+from freshrec.online_models.structures.array_file import with_room
 from freshrec.online_models.structures.kernels import resized
 from freshrec.online_models.structures.slots import State
 
@@ -33,11 +36,17 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
 
 Tag = tuple[str, str]  # a field and one of its values
+Cell = tuple[int, int, float]
 
 
 @lru_cache(4096)
 def field_code(name: str) -> int:
     return key_of(name) & 0xFFFF_FFFF
+
+
+def value_group(field: Any, kind: Any) -> Any:
+    """The group in `ItemFields.values` of a field's cells of one kind: `NUMBER`, `TEXT` or `TIME`."""
+    return (field + kind) & 0xFFFF_FFFF
 
 
 @lru_cache(4096)
@@ -89,7 +98,6 @@ class _Parsed(NamedTuple):
     text_code: float | None  # of the text as it is spelled, for a tag's cell
     normal_code: float | None  # of the normalised text, for any other
     tag: str | None
-    is_misspelled_number: bool  # such as "4.50", which a filter on 4.5 must find though its tag differs
 
 
 def _parse(name: str, value: str | float) -> _Parsed:
@@ -100,50 +108,55 @@ def _parse(name: str, value: str | float) -> _Parsed:
             measure = TIME, parse_time(value)
     is_text = isinstance(value, str | bool) or is_label(name)
     is_tag = is_text and name not in RESERVED and not is_time and len(text) <= MAX_TAG_CHARACTERS
-    is_misspelled = number is not None and as_text(number) != text
     normal_code = text_code(normalised(name, text)) if is_text else None
-    return _Parsed(measure, text_code(text) if is_tag else None, normal_code, text if is_tag else None, is_misspelled)
+    return _Parsed(measure, text_code(text) if is_tag else None, normal_code, text if is_tag else None)
 
 
 _parse_cached = lru_cache(1 << 14, typed=True)(_parse)
 
 
-def _cells(fields: Fields, number_of: Callable[[Tag], int], untagged: set[str]) -> list[tuple[int, int, float]]:
-    """Adds to `untagged` each field with a value that its tag does not find."""
-    cells: list[tuple[int, int, float]] = []
+def _cells(fields: Fields, number_of: Callable[[Tag], int]) -> list[Cell]:
+    cells: list[Cell] = []
     for name, values in fields.items():
         if name == "embedding":
             continue
         code = field_code(name)
         for place, value in enumerate(_distinct(values) if isinstance(values, list) else [values]):
             is_short = not isinstance(value, str) or len(value) <= MAX_TAG_CHARACTERS
-            measure, spelled, normal, text, is_misspelled = (_parse_cached if is_short else _parse)(name, value)
+            measure, spelled, normal, text = (_parse_cached if is_short else _parse)(name, value)
             if measure:
                 cells.append((code, *measure))
             tag = number_of((name, text)) if text and place < MAX_TAGS_A_FIELD else TEXT
             if hashed := normal if tag == TEXT else spelled:
                 cells.append((code, tag, hashed))
-            if tag == TEXT or is_misspelled:
-                untagged.add(name)
     return cells
 
 
 class ItemFields(Model):
-    """Short texts and booleans are tags, and so are numbers in a field named like a category or an id."""
+    """Short texts and booleans are tags, and so are numbers in a field named like a category or an id.
+
+    Each cell is indexed: a tag in `postings`, and any other in `values`.
+    """
 
     stored_name = "fields"
 
     def __init__(self, capacity: int) -> None:
-        self.packed: list[bytes | None] = [None] * capacity
+        self.packed = Blobs(capacity)
+        self.digests = np.zeros(capacity, np.uint64)  # of `packed`; zero for no fields
+        self.has_embeddings = False  # whether any item has had an `embedding`
         self.cells = Arena(CELL, [])
         self.cells.keep(np.arange(1), capacity)
         self.tags: list[Tag] = []
-        self.postings: list[array[int]] = []  # for each tag its items, in the order of their slots
-        self.tag_sizes = np.zeros(256, np.int32)  # the lengths of `postings`, for kernels
         self.number_of: dict[Tag, int] = {}
-        self.untagged: set[str] = set()  # fields that have had a value which a filter cannot find through `postings`
+        self.postings = Postings()  # for each tag its items, in the order of their slots
+        self.values = SortedIndex()  # the slots by `value_group` and value
         self._free: list[int] = []
         self._spellings: dict[Tag, list[str]] = {}  # for a normalised tag, the other texts that tags have for it
+
+    @property
+    def tag_sizes(self) -> np.ndarray:
+        """The number of items with each tag."""
+        return self.postings.arrays.sizes
 
     def of(self, slot: int) -> Fields:
         packed = self.packed[slot]
@@ -152,58 +165,82 @@ class ItemFields(Model):
     def tags_of(self, slot: int) -> set[int]:
         return {tag for tag in self.cells.row(slot)["tag"].tolist() if tag >= 0}
 
-    def cells_of(self, fields: Fields) -> list[tuple[int, int, float]]:
+    def cells_of(self, fields: Fields) -> list[Cell]:
         """The cells of fields that are not stored. A tag that no stored item has is only text."""
-        return _cells(fields, lambda tag: self.number_of.get(tag, TEXT), set())
+        return _cells(fields, lambda tag: self.number_of.get(tag, TEXT))
 
     def spellings(self, name: str, text: str) -> list[str]:
         """The texts whose codes a cell may hold for this value: its normalised form, and its tags' other spellings."""
         normal = normalised(name, text)
         return [normal, *self._spellings.get((name, normal), ())]
 
+    def tags_for(self, name: str, text: str) -> list[int]:
+        """The tags that a filter on this value finds."""
+        return [self.number_of[name, each] for each in self.spellings(name, text) if (name, each) in self.number_of]
+
     def put(self, slot: int, fields: Fields) -> None:
-        old = self.tags_of(slot) if self.packed[slot] else set()
-        self.packed[slot] = _encode(fields) if fields else None
-        cells = _cells(fields, self._number, self.untagged)
-        new = {tag for _, tag, _ in cells if tag >= 0}
-        for tag in new - old:
-            insort(self.postings[tag], slot)
-            self.tag_sizes[tag] += 1
-        for tag in old - new:
-            del self.postings[tag][bisect_left(self.postings[tag], slot)]
-            self._recount(tag)
+        self._put(slot, fields, set(self.cells.row(slot).tolist()) if self.digests[slot] else set())
+
+    def _put(self, slot: int, fields: Fields, old: set[Cell]) -> None:
+        """`old` are the item's cells that the indexes hold."""
+        packed = self.packed[slot] = _encode(fields) if fields else None
+        self.digests[slot] = xxh3_64_intdigest(packed) if packed else 0
+        self.has_embeddings |= "embedding" in fields
+        cells = _cells(fields, self._number)
+        if gone := old and old.difference(cells):
+            tags, slots, entries = _index_entries(slot, gone)
+            self.values.remove(entries)
+            self.postings.remove(tags, slots)
+            self._drop_unused(tags)
+        tags, slots, entries = _index_entries(slot, set(cells) - old)
+        self.values.add(entries)
+        self.postings.add(tags, slots)
         self.cells.put(slot, np.array(cells, CELL))
 
     def keep(self, stay: np.ndarray, capacity: int) -> None:
-        self.packed = [self.packed[slot] for slot in stay.tolist()] + [None] * (capacity - len(stay))
+        self.packed.keep(stay, capacity)
+        self.digests = resized(self.digests[stay], capacity)
         self.cells.keep(stay, capacity)
 
     def renumber(self, new_slot: np.ndarray) -> None:
-        for tag in list(self.number_of.values()):
-            slots = new_slot[np.asarray(self.postings[tag])]
-            self.postings[tag] = array("i", slots[slots > 0].tobytes())
-            self._recount(tag)
+        used = self.tag_sizes.nonzero()[0]
+        self.postings.renumber(new_slot)
+        self.values.renumber(new_slot)
+        self._drop_unused(used)
 
     def dump(self, size: int) -> State:
-        lists = [self.packed[:size], self.tags, [postings.tobytes() for postings in self.postings], self.untagged]
-        return self.cells.dump(size) | {"lists": np.frombuffer(_encode(lists), np.uint8), "normalised": np.array(True)}
+        state = {"digests": self.digests[:size], "has_embeddings": np.array(self.has_embeddings)}
+        state |= self.packed.dump("packed", size) | self.postings.dump("postings") | self.values.dump("values")
+        return state | self.cells.dump(size) | {"tags": np.frombuffer(_encode(self.tags), np.uint8)}
 
     def load(self, state: State, capacity: int) -> None:
-        packed, tags, postings, untagged = _decode(state["lists"].data)
-        self.untagged = set(untagged)
-        self.packed = packed + [None] * (capacity - len(packed))
         self.cells.load(state, capacity)
-        self.tags, self.postings = [(name, text) for name, text in tags], [array("i", each) for each in postings]
-        self.tag_sizes = resized(np.array([len(each) for each in self.postings], np.int32), 2 * len(tags) + 256)
-        self.number_of = {tag: number for number, tag in enumerate(self.tags) if self.postings[number]}
-        self._free = [number for number, each in enumerate(self.postings) if not each]
-        self._spellings = {}
+        if "lists" in state:
+            self._load_format_1(state, capacity)
+            return
+        self.packed.load("packed", state, capacity)
+        self.digests, self.has_embeddings = with_room(state["digests"], capacity), bool(state["has_embeddings"])
+        self.postings.load("postings", state)
+        self.values.load("values", state)
+        self._load_tags(msgspec.msgpack.decode(state["tags"].data, type=list[Tag]))
+
+    def _load_format_1(self, state: State, capacity: int) -> None:
+        """It has no index of values, and it hashed all text as it was spelled, so each item is put again."""
+        packed, tags, postings, _ = _decode(state["lists"].data)
+        self.packed, self.digests = Blobs(capacity), np.zeros(capacity, np.uint64)
+        self.postings = Postings.of([np.frombuffer(each, np.int32) for each in postings])
+        self._load_tags([(name, text) for name, text in tags])
+        for slot, each in enumerate(packed):
+            if each:
+                self._put(slot, _decode(each), {cell for cell in self.cells.row(slot).tolist() if cell[1] >= 0})
+
+    def _load_tags(self, tags: list[Tag]) -> None:
+        is_used = self.tag_sizes[: len(tags)] > 0
+        self.tags, self._free, self._spellings = tags, np.flatnonzero(~is_used).tolist(), {}
+        self.number_of = {tags[number]: number for number in np.flatnonzero(is_used).tolist()}
+        self.postings.reserve(len(tags) + 1)
         for tag in self.number_of:
             self._add_spelling(tag)
-        if "normalised" not in state:  # format 1 hashed all text as it was spelled
-            for slot in range(len(packed)):
-                if packed[slot] and (self.cells.row(slot)["tag"] == TEXT).any():
-                    self.put(slot, self.of(slot))
 
     def _number(self, tag: Tag) -> int:
         number = self.number_of.get(tag)
@@ -211,9 +248,7 @@ class ItemFields(Model):
             if not self._free:
                 self._free.append(len(self.tags))
                 self.tags.append(tag)
-                self.postings.append(array("i"))
-                if len(self.tags) > len(self.tag_sizes):
-                    self.tag_sizes = resized(self.tag_sizes, 2 * len(self.tags))
+                self.postings.reserve(len(self.tags))
             number = self.number_of[tag] = self._free.pop()
             self.tags[number] = tag
             self._add_spelling(tag)
@@ -231,10 +266,16 @@ class ItemFields(Model):
             if not self._spellings[name, normal]:
                 del self._spellings[name, normal]
 
-    def _recount(self, tag: int) -> None:
-        self.tag_sizes[tag] = len(self.postings[tag])
-        if not self.postings[tag]:
+    def _drop_unused(self, tags: np.ndarray) -> None:
+        for tag in tags[self.tag_sizes[tags] == 0].tolist():
             del self.number_of[self.tags[tag]]
             self._drop_spelling(self.tags[tag])
             self.tags[tag] = ("", "")
             self._free.append(tag)
+
+
+def _index_entries(slot: int, cells: set[Cell]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The tags among an item's cells, its slot for each of them, and the other cells as entries of `values`."""
+    tags = sorted([tag for _, tag, _ in cells if tag >= 0])
+    entries = [(value_group(field, kind), slot, value) for field, kind, value in cells if kind < 0]
+    return np.array(tags, np.int32), np.array([slot] * len(tags), np.int32), np.array(entries, ENTRY)

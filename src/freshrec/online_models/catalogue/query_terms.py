@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from freshrec.online_models.catalogue.postings import first_at_least
 from freshrec.online_models.catalogue.vocabulary import PART, SYMBOLS, Vocabulary, terms_of
+from freshrec.online_models.structures.kernels import kernel
+from freshrec.online_models.structures.slots import NOBODY
 
 RESPELLED, SYNONYM = 0.9, 0.8  # the closeness of words that are joined or split, and of a synonym
 MAX_JOINED, MAX_SPLIT = 3, 4  # words
@@ -15,19 +18,16 @@ SAMPLED_ITEMS = 100  # whose text is read to confirm a phrase; if most have it, 
 class Match(NamedTuple):
     postings: np.ndarray  # in rising order: 2 * slot + whether the term is in the title
     closeness: float
+    number: int = NOBODY  # of the term, if these are all of its postings
 
 
 class QueryExpander:
-    """`postings_of` takes a term's number. `terms_of_item` takes a slot, and gives the item's terms in order."""
+    """`terms_of_item` takes a slot, and gives the item's terms in order."""
 
     def __init__(
-        self,
-        vocabulary: Vocabulary,
-        synonyms: Sequence[Sequence[str]],
-        postings_of: Callable[[int], np.ndarray],
-        terms_of_item: Callable[[int], list[str]],
+        self, vocabulary: Vocabulary, synonyms: Sequence[Sequence[str]], terms_of_item: Callable[[int], list[str]]
     ) -> None:
-        self._vocabulary, self._postings_of, self._terms_of_item = vocabulary, postings_of, terms_of_item
+        self._vocabulary, self._terms_of_item = vocabulary, terms_of_item
         self._synonyms: dict[tuple[str, ...], list[list[str]]] = {}  # by the stems of a phrase
         for group in synonyms:
             phrases = [terms for text in group if (terms := terms_of(text))]
@@ -47,7 +47,7 @@ class QueryExpander:
             variants = self._vocabulary.variants(term, may_be_typo=not matches)
             if not variants and not matches and term.rstrip(SYMBOLS) != term:
                 variants = self._vocabulary.variants(term.rstrip(SYMBOLS))
-            matches += [Match(self._postings_of(number), closeness) for number, closeness in variants]
+            matches += [Match(self._vocabulary.postings[number], closeness, number) for number, closeness in variants]
         return list(found.values())
 
     def _rewritten(self, words: list[str]) -> Iterator[Match]:
@@ -62,7 +62,8 @@ class QueryExpander:
 
     def _splits(self, word: str) -> list[list[str]]:
         """The ways to write a word as two known terms, or failing that as the fewest."""
-        known = self._vocabulary.number_of
+        pieces = [word[start:stop] for stop in range(len(word) + 1) for start in range(stop)]
+        known = self._vocabulary.known(pieces + [PART + piece for piece in pieces])
         ways: list[list[str]] = [[word]]
         for _ in range(MAX_SPLIT - 1):
             ways = [
@@ -77,15 +78,17 @@ class QueryExpander:
 
     def _phrase_postings(self, phrase: list[str]) -> np.ndarray:
         """The items that have these terms, in any of their forms, one after another."""
-        each = [[self._postings_of(number) for number in self._vocabulary.forms(term)] for term in phrase]
+        each = [[self._vocabulary.postings[number] for number in self._vocabulary.forms(term)] for term in phrase]
         if not all(each):
             return np.zeros(0, np.int32)
-        merged = sorted((own[0] if len(own) == 1 else np.unique(np.concatenate(own)) for own in each), key=len)
-        common = merged[0]
-        for other in merged[1:]:
-            places = other.searchsorted(common & ~1).clip(max=len(other) - 1)
-            common = common[other[places] >> 1 == common >> 1]
-        if len(phrase) == 1:
+        rarest, *others = sorted(each, key=lambda forms: sum(map(len, forms)))
+        common = rarest[0] if len(rarest) == 1 else _distinct(np.concatenate(rarest))
+        for forms in others:
+            is_held = np.zeros(len(common), np.bool_)
+            for postings in forms:
+                _mark_held(common, postings, is_held)
+            common = common[is_held]
+        if len(phrase) == 1 or not len(common):
             return common
         sample, text, stems = common[-SAMPLED_ITEMS:], "".join(phrase), "".join(self._stems(phrase))
         items = map(self._terms_of_item, (sample >> 1).tolist())
@@ -94,3 +97,21 @@ class QueryExpander:
 
     def _stems(self, terms: list[str]) -> tuple[str, ...]:
         return tuple(map(self._vocabulary.stem, terms))
+
+
+def _distinct(postings: np.ndarray) -> np.ndarray:
+    """As `np.unique`, but a stable sort merges the runs that are already in order."""
+    postings.sort(kind="stable")
+    return postings[np.diff(postings, prepend=-1) > 0]
+
+
+@kernel
+def _mark_held(wanted: np.ndarray, postings: np.ndarray, is_held: np.ndarray) -> None:
+    """Marks each of `wanted` whose item is among `postings`, by a galloping search."""
+    place = 0
+    for index in range(len(wanted)):
+        least, step = wanted[index] & ~1, 1
+        while place + step < len(postings) and postings[place + step] < least:
+            place, step = place + step, 2 * step
+        place = first_at_least(postings, place, min(place + step, len(postings)), least)
+        is_held[index] |= place < len(postings) and postings[place] >> 1 == least >> 1

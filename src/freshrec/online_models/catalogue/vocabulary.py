@@ -1,17 +1,25 @@
-"""Splits text into terms, and finds the known terms that a typed one may mean."""
+"""Splits text into terms, numbers them, and finds the known terms that a typed one may mean."""
 
 import re
 import threading
 import unicodedata
+from itertools import compress
 
 import numpy as np
 import Stemmer
 
 from freshrec.core.errors import InputError, unknown
+from freshrec.core.keys import keys_of
+from freshrec.online_models.catalogue.fields import text_code
+from freshrec.online_models.catalogue.postings import Postings
+from freshrec.online_models.catalogue.sorted_index import ENTRY, SortedIndex
+from freshrec.online_models.structures.array_file import with_room
 from freshrec.online_models.structures.kernels import kernel, resized
+from freshrec.online_models.structures.slots import NOBODY, Slots, State, admit, renumbering
 
 MAX_LETTERS = 24  # a longer word is cut
 MAX_VARIANTS = 32
+SHORTEST = 3  # the letters that a word needs for a prefix match or a typo
 # How close each is to the typed word, which itself is 1.
 SAME_STEM, IN_WORD, PREFIX, ONE_TYPO, TWO_TYPOS = 0.85, 0.8, 0.7, 0.6, 0.45
 PART = "~"  # marks a term that is only a part of a word, such as "4500" in "lx4500dn"
@@ -20,13 +28,21 @@ SYMBOLS = "+#"  # these belong to a word that they end, as in "c++"
 _UNSPACED = "\u0e00-\u0eff\u2e80-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"  # Thai, Lao, Chinese, Japanese, Korean
 _TERM = re.compile(rf"([{_UNSPACED}]+)|([^ +#{_UNSPACED}]+(?:\+\+|[+#](?!\S))?)")
 _PUNCTUATION = re.compile(r"""[\s\0-"$-*,-/:-@\[-`{-\xbf\u2000-\u2bff\u3000-\u303f\ufe0f\U0001f000-\U0001faff]+""")
+_ASCII = bytes(32 if _PUNCTUATION.match(chr(code)) else code for code in range(256)).lower()
 _UNWRITTEN = re.compile("['\u2019\u0300-\u036f]")  # apostrophes and accents, which people often leave out
 _TRADEMARKS = re.compile("[\u2120\u2122]")  # normalisation would turn these into letters
 _LETTERS_OR_DIGITS = re.compile(r"\d+|[^\d+#]+")
+_NO_LIMIT = 1 << 30
+_BY_STEM, _BY_START = 0, 1  # the groups in the index of terms
+
+# `alphabet` has a bit for each letter, which rules most words out at a glance. A part of a word has no `length`.
+_OUTLINE = np.dtype([("alphabet", "u8"), ("length", "u1")])
 
 
 def terms_of(text: str) -> list[str]:
     """Words without case or accents. A script that has no spaces gives its characters, and each pair of them."""
+    if text.isascii() and "+" not in text and "#" not in text:  # the same terms, several times as fast
+        return [word[:MAX_LETTERS] for word in text.encode().translate(_ASCII, b"'").decode().split()]
     text = unicodedata.normalize("NFKD", _TRADEMARKS.sub(" ", text))
     text = unicodedata.normalize("NFC", _UNWRITTEN.sub("", text)).casefold()
     terms = []
@@ -42,18 +58,18 @@ def parts_of(term: str) -> list[str]:
 
 
 class Vocabulary:
-    """Numbers the terms in use. The number of one that is removed goes to the next that is added."""
+    """Numbers the terms, and holds the postings of each. A term with no postings counts as unknown."""
 
     def __init__(self, language: str) -> None:
         if language not in (known := ["none", *Stemmer.algorithms()]):
             raise InputError(f"setting search.language: {unknown('language', language, known)}")
         self._stemmer, self._stemming = None if language == "none" else Stemmer.Stemmer(language), threading.Lock()
-        self.number_of: dict[str, int] = {}
-        self._by_stem: dict[str, list[int]] = {}  # only the terms that differ from their stem
-        self._free: list[int] = []
-        self._letters = np.zeros((0, MAX_LETTERS), np.uint16)
-        self._lengths = np.zeros(0, np.uint8)
-        self._alphabets = np.zeros(0, np.uint64)  # a bit for each letter, which rules most words out at a glance
+        self.postings = Postings()
+        self._numbers = Slots(_NO_LIMIT)
+        self._index = SortedIndex()  # of the numbers, by stem and by first letters
+        self._letters = np.zeros((self._numbers.capacity, MAX_LETTERS), np.uint16)
+        self._outlines = np.zeros(self._numbers.capacity, _OUTLINE)
+        self.postings.reserve(self._numbers.capacity)
 
     def stem(self, term: str) -> str:
         """By the language's Snowball stemmer, which one thread at a time may use."""
@@ -62,48 +78,75 @@ class Vocabulary:
         with self._stemming:
             return self._stemmer.stemWord(term)
 
-    def add(self, term: str) -> int:
-        number = self.number_of[term] = self._free.pop() if self._free else len(self.number_of)
-        if number == len(self._lengths):
-            arrays = self._letters, self._lengths, self._alphabets
-            self._letters, self._lengths, self._alphabets = (resized(array, 2 * number + 256) for array in arrays)
-        if not term.startswith(PART):  # a part is found only as it is
-            letters = _letters_of(term)
-            self._letters[number, : len(term)] = letters
-            self._lengths[number], self._alphabets[number] = len(term), _alphabet(letters)
-        if (stem := self.stem(term)) != term:
-            self._by_stem.setdefault(stem, []).append(number)
-        return number
+    def numbers(self, terms: list[str]) -> np.ndarray:
+        """`NOBODY` for a term that was never added."""
+        return self._numbers.find(keys_of(terms))
 
-    def remove(self, term: str) -> None:
-        self._free.append(number := self.number_of.pop(term))
-        self._lengths[number] = 0
-        if (stem := self.stem(term)) != term:
-            self._by_stem[stem].remove(number)
-            if not self._by_stem[stem]:
-                del self._by_stem[stem]
+    def known(self, terms: list[str]) -> set[str]:
+        return set(compress(terms, self.postings.arrays.sizes[self.numbers(terms)].tolist()))
+
+    def add(self, terms: list[str]) -> np.ndarray:
+        """Returns the numbers of these distinct terms, which hold until the next call."""
+        if len(self._numbers) + len(terms) > self._numbers.capacity:
+            self._make_room(len(terms))
+        numbers = self._numbers.find(keys := keys_of(terms))
+        if NOBODY in numbers.tolist():
+            for place in np.flatnonzero(numbers == NOBODY).tolist():
+                numbers[place] = number = admit(self._numbers.arrays, keys[place])
+                self._describe(number, terms[place])
+        return numbers
 
     def forms(self, term: str) -> dict[int, float]:
         """The closeness, by number, of the term itself, of those with its stem, and of the term as a part of a word."""
-        stem = self.stem(term)
-        found = dict.fromkeys(self._by_stem.get(stem, ()), SAME_STEM)
-        for form, closeness in ((stem, SAME_STEM), (PART + term, IN_WORD), (term, 1.0)):
-            if form in self.number_of:
-                found[self.number_of[form]] = closeness
-        return found
+        code = text_code(stem := self.stem(term))
+        found = dict.fromkeys(self._index.ids(_BY_STEM, code, code).tolist(), SAME_STEM)
+        found.update(zip(self.numbers([stem, PART + term, term]).tolist(), (SAME_STEM, IN_WORD, 1.0), strict=True))
+        return {number: closeness for number, closeness in found.items() if self.postings.arrays.sizes[number]}
 
     def variants(self, term: str, may_be_typo: bool = True) -> list[tuple[int, float]]:
         """Numbers with their closeness. Only a word that no item has in any form is taken for a typo."""
         forms = self.forms(term)
-        if len(term) < 3 or term.isdigit() or term[-1] in SYMBOLS:
+        if len(term) < SHORTEST or term.isdigit() or term[-1] in SYMBOLS:
             return list(forms.items())
         typos = 0 if forms or not may_be_typo or len(term) < 4 else 1 if len(term) < 8 else 2
-        closeness = np.zeros(len(self.number_of) + len(self._free), np.float32)
-        edits = np.empty((MAX_LETTERS + 1, MAX_LETTERS + 1), np.int64)
-        _compare(_letters_of(term), typos, self._letters, self._lengths, self._alphabets, edits, closeness)
-        near = np.flatnonzero(closeness)
+        code = text_code(term[:SHORTEST])
+        numbers = np.arange(len(self._numbers), dtype=np.int32) if typos else self._index.ids(_BY_START, code, code)
+        closeness, edits = np.zeros(len(numbers), np.float32), np.empty((MAX_LETTERS + 1, MAX_LETTERS + 1), np.int64)
+        _compare(_letters_of(term), typos, numbers, self._letters, self._outlines, edits, closeness)
+        near = np.flatnonzero(closeness > 0)
+        near = near[self.postings.arrays.sizes[numbers[near]] > 0]
         near = near[np.argsort(-closeness[near], kind="stable")[:MAX_VARIANTS]]
-        return list((dict(zip(near.tolist(), closeness[near].tolist(), strict=True)) | forms).items())
+        return list((dict(zip(numbers[near].tolist(), closeness[near].tolist(), strict=True)) | forms).items())
+
+    def dump(self) -> State:
+        size, parts = len(self._numbers), self.postings.dump("postings") | self._index.dump("terms")
+        return parts | self._numbers.dump() | {"letters": self._letters[:size], "outlines": self._outlines[:size]}
+
+    def load(self, state: State) -> None:
+        self._numbers.load(state)
+        self.postings.load("postings", state)
+        self.postings.reserve(capacity := self._numbers.capacity)
+        self._index.load("terms", state)
+        self._letters, self._outlines = with_room(state["letters"], capacity), with_room(state["outlines"], capacity)
+
+    def _describe(self, number: int, term: str) -> None:
+        entries = [(_BY_STEM, number, text_code(stem))] if (stem := self.stem(term)) != term else []
+        if len(term) >= SHORTEST and not term.startswith(PART):  # a part is found only as it is
+            self._letters[number, : len(term)] = letters = _letters_of(term)
+            self._outlines[number] = _alphabet(letters), len(term)
+            entries.append((_BY_START, number, text_code(term[:SHORTEST])))
+        self._index.add(np.array(entries, ENTRY))
+
+    def _make_room(self, terms: int) -> None:
+        """Drops the terms that no item has any more, and leaves room for as many as stay."""
+        size = len(self._numbers)
+        stay = np.append(NOBODY, self.postings.arrays.sizes[:size].nonzero()[0])
+        self._numbers.keep(stay, len(stay) + terms)
+        capacity = self._numbers.capacity
+        self.postings.keep(stay, capacity)
+        self._letters, self._outlines = resized(self._letters[stay], capacity), resized(self._outlines[stay], capacity)
+        if len(stay) < size:
+            self._index.renumber(renumbering(stay, size))
 
 
 def _letters_of(term: str) -> np.ndarray:
@@ -144,24 +187,24 @@ def _distance(first: np.ndarray, second: np.ndarray, edits: np.ndarray) -> int:
 def _compare(
     typed: np.ndarray,
     typos: int,
+    numbers: np.ndarray,
     letters: np.ndarray,
-    lengths: np.ndarray,
-    alphabets: np.ndarray,
+    outlines: np.ndarray,
     edits: np.ndarray,
     closeness: np.ndarray,
 ) -> None:
     """A prefix match is a word that the typed one begins, or that it ends with a letter or two more."""
     alphabet = _alphabet(typed)
-    for number in range(len(closeness)):
-        length = int(np.int64(lengths[number]))
-        if length < 3 or _has_more_bits(alphabet & ~alphabets[number], 2):
+    for place, number in enumerate(numbers):
+        length, own = int(np.int64(outlines[number]["length"])), outlines[number]["alphabet"]
+        if not length or _has_more_bits(alphabet & ~own, 2):
             continue
         word, longer, same = letters[number, :length], length - len(typed), 0
         while same < min(length, len(typed)) and word[same] == typed[same]:
             same += 1
         if longer and (same == len(typed) or (same == length and -longer <= min(length - 2, 2))):
-            closeness[number] = PREFIX - 0.01 * abs(longer)
-        elif typos and abs(longer) <= typos and not _has_more_bits(alphabet ^ alphabets[number], 2 * typos):
+            closeness[place] = PREFIX - 0.01 * abs(longer)
+        elif typos and abs(longer) <= typos and not _has_more_bits(alphabet ^ own, 2 * typos):
             distance = _distance(typed, word, edits)
             if distance <= typos:
-                closeness[number] = ONE_TYPO if distance == 1 else TWO_TYPOS
+                closeness[place] = ONE_TYPO if distance == 1 else TWO_TYPOS

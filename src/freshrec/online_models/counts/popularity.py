@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.core.times import DAY, HOUR, MINUTE
+from freshrec.online_models.catalogue.slot_sets import WORD
 from freshrec.online_models.model import FeedbackBatch, Model, Resolved
 from freshrec.online_models.structures.kernels import kernel, resized
 from freshrec.online_models.structures.slots import NOBODY, State
@@ -27,6 +28,7 @@ class PopularityArrays(NamedTuple):
     totals: np.ndarray
     leaders: np.ndarray  # [half-life, rank]
     ranks: np.ndarray  # [slot, half-life]: 1 + its rank among the leaders, or 0
+    peaks: np.ndarray  # [slot // WORD, half-life]: the highest level among the slots of one word of a bitmap
 
 
 class Popularity(Model):
@@ -65,7 +67,16 @@ class Popularity(Model):
             best = warm[np.argsort(-column[warm], kind="stable")[:LEADERS]]
             leaders[scale, : len(best)] = best
             ranks[best, scale] = np.arange(1, len(best) + 1)
-        self.arrays = PopularityArrays(levels, state["totals"], leaders, ranks)
+        peaks = np.full((capacity // WORD + 1, len(HALF_LIVES)), COLD)
+        _find_peaks(known, peaks)
+        self.arrays = PopularityArrays(levels, state["totals"], leaders, ranks, peaks)
+
+
+@kernel
+def _find_peaks(levels: np.ndarray, peaks: np.ndarray) -> None:
+    for slot in range(len(levels)):
+        for scale in range(len(HALF_LIVES)):
+            peaks[slot // WORD, scale] = max(peaks[slot // WORD, scale], levels[slot, scale])
 
 
 @kernel
@@ -84,6 +95,8 @@ def _learn(popularity: PopularityArrays, feedback: Resolved) -> None:
                 level = row["time"] / HALF_LIVES[scale] + log_weight
                 popularity.totals[scale] = _log_add(popularity.totals[scale], level)
                 popularity.levels[slot, scale] = _log_add(popularity.levels[slot, scale], level)
+                peaks = popularity.peaks[slot // WORD]
+                peaks[scale] = max(peaks[scale], popularity.levels[slot, scale])
                 _promote(popularity, slot, scale)
 
 

@@ -19,9 +19,9 @@ from freshrec.online_models.structures.kernels import kernel, prefetch
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, find
 from freshrec.recall.candidates import SPARE, CandidateArrays, Candidates, touch
 from freshrec.recall.channel import Channel, Signal
-from freshrec.recall.channels.trending import most_popular
 from freshrec.recall.eligibility import EligibilityArrays, allows
 from freshrec.recall.loaded_model import LoadedTowers
+from freshrec.recall.most_popular import most_popular
 from freshrec.recall.request import RequestContext
 from freshrec.recall.supplied_vectors import SuppliedVectors
 from freshrec.recall.two_tower.query_tower import learned_matches

@@ -11,21 +11,21 @@ import math
 import numpy as np
 
 from freshrec.core.settings import Settings
-from freshrec.core.times import DAY, format_duration
+from freshrec.core.times import format_duration
 from freshrec.online_models.counts.cohorts import CohortArrays, context_cohorts, phase_cohort
 from freshrec.online_models.counts.popularity import COLD, HALF_LIVES, LEADERS, PopularityArrays
 from freshrec.online_models.structures.decayed_rows import cell_of, share_scales
-from freshrec.online_models.structures.heap import EMPTY, new_heap, push
-from freshrec.online_models.structures.kernels import kernel, prefetch
+from freshrec.online_models.structures.heap import new_heap, push
+from freshrec.online_models.structures.kernels import kernel
 from freshrec.online_models.structures.slots import NOBODY, find
 from freshrec.recall.candidates import CandidateArrays, Candidates, mark, mark_all
 from freshrec.recall.channel import Channel, Signal
-from freshrec.recall.eligibility import Eligibility, EligibilityArrays, allows
+from freshrec.recall.eligibility import EligibilityArrays, allows
+from freshrec.recall.most_popular import most_popular
 from freshrec.recall.request import RequestContext
 
 PRIOR_CLICKS = 10.0  # added to every total, so that a short half-life says little on a quiet site
 _PHASE, _CONTEXT, _POPULARITY = 0, 2, 4
-_DAILY = HALF_LIVES.index(DAY)
 
 
 class Trending(Channel):
@@ -60,12 +60,6 @@ class Trending(Channel):
         _score_popularity(models.popularity.arrays, latest, candidates, self.column + _POPULARITY)
 
 
-def most_popular(popularity: PopularityArrays, eligibility: Eligibility, k: int) -> np.ndarray:
-    """Returns the slots of the k most popular eligible items, in no order."""
-    _find_most_popular(popularity, eligibility.pool(), heap := new_heap(k, 2 * COLD), eligibility.arrays)
-    return heap["id"][heap["id"] != EMPTY]
-
-
 @kernel
 def _offer_leaders(
     popularity: PopularityArrays, candidate_set: CandidateArrays, eligibility: EligibilityArrays, k: int, bit: int
@@ -81,17 +75,6 @@ def _offer_leaders(
             rank += 1
         most = max(most, count)
     return most
-
-
-@kernel
-def _find_most_popular(
-    popularity: PopularityArrays, pool: np.ndarray, heap: np.ndarray, eligibility: EligibilityArrays
-) -> None:
-    for place in range(len(pool) - 1, -1, -1):  # backwards, so that among items with no feedback the newest win
-        prefetch(popularity.levels, pool[max(place - 16, 0)])
-        slot = pool[place]
-        if popularity.levels[slot, _DAILY] > heap[0]["score"] and allows(eligibility, slot):
-            push(heap, popularity.levels[slot, _DAILY], slot)
 
 
 @kernel

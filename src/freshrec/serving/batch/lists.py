@@ -103,9 +103,8 @@ def write_lists(
 
 
 def _without_threads(settings: Settings) -> Settings:
-    """A thread does not survive a fork, and neither does OpenMP's pool."""
-    embedding, search = replace(settings.embedding, threads=1), replace(settings.search, preload=False)
-    return replace(settings, embedding=embedding, search=search)
+    """OpenMP's pool does not survive a fork."""
+    return replace(settings, embedding=replace(settings.embedding, threads=1))
 
 
 def _with_progress(ids: DistinctIds) -> Generator[list[str], None, None]:

@@ -49,11 +49,9 @@ class Service:
         self._writes = Budget("writes", settings.server.writes_in_flight)
         self._queries = Budget("queries", settings.server.queries_in_flight)
         self._reads = Budget("look-ups", settings.server.queries_in_flight)  # so that metrics outlast an overload
-        self._waiting_searches = Budget("searches waiting for the index", settings.server.queries_in_flight)
         self._writers = ThreadPoolExecutor(WRITING_THREADS, "http-write")
         self._readers = ThreadPoolExecutor(READING_THREADS, "http-read")
         self._user_readers = ThreadPoolExecutor(USER_THREADS, "http-user")
-        self._indexer = ThreadPoolExecutor(1, "http-index")
         self._has_remote_users = bool(settings.redis.url)
         self._stalled = False  # the lock was held too long, and no reader has had it since
 
@@ -62,7 +60,7 @@ class Service:
         self.status_reader, self._answers = StatusReader(answers.runtime), answers
 
     def close(self) -> None:
-        for threads in (self._writers, self._readers, self._user_readers, self._indexer):
+        for threads in (self._writers, self._readers, self._user_readers):
             threads.shutdown()
         if self._recorder:
             self._recorder.close()
@@ -106,9 +104,6 @@ class Service:
     async def answer(self, query: Query) -> Result:
         """Answers on the event loop, as a thread costs as much as a query, unless the models stay locked too long."""
         answers = self.answers
-        if answers.needs_word_index(query):
-            with self._waiting_searches:
-                await asyncio.wrap_future(self._indexer.submit(answers.build_word_index))
         with self._queries:
             await asyncio.sleep(0)  # lets the requests behind this one be counted, and refused if they are too many
             if answers.needs_embedding(query):
@@ -119,11 +114,9 @@ class Service:
                 answer = partial(answers.answer, query)
             if not self._stalled and answers.runtime.lock.acquire(timeout=LOCK_TIMEOUT):
                 try:
-                    if not answers.needs_word_index(query):  # an eviction may have dropped it since
-                        return answer()
+                    return answer()
                 finally:
                     answers.runtime.lock.release()
-                return await asyncio.wrap_future(self._indexer.submit(answer))
             self._stalled = True
             try:
                 return await asyncio.wrap_future(self._readers.submit(answer))

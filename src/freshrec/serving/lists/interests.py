@@ -10,7 +10,7 @@ from freshrec.core.filters import Condition
 from freshrec.core.queries import Explanation
 from freshrec.online_models.catalogue.fields import MAX_TAGS_A_FIELD, as_text, values_of
 from freshrec.ranking.scoring import DEPTH
-from freshrec.recall.channels.trending import most_popular
+from freshrec.recall.most_popular import most_popular
 from freshrec.serving.lists.context import ListContext, Recalled, Scores
 from freshrec.serving.lists.scoring_steps import ScoringStep
 
@@ -28,11 +28,11 @@ class Interests:
     def __init__(self, context: ListContext) -> None:
         self._context, self._strength = context, 0.0
         self._conditions: list[Condition] = []  # one for each field
-        user, tags = context.request.user_state, context.scorer.models.fields.number_of
+        user, tags_for = context.request.user_state, context.scorer.models.fields.tags_for
         if context.query.channels and "tags" not in context.query.channels:
             return
         for name, value in sorted(user.fields.items()):
-            if known := tuple(each for each in values_of(value)[:MAX_TAGS_A_FIELD] if (name, as_text(each)) in tags):
+            if known := tuple(each for each in values_of(value)[:MAX_TAGS_A_FIELD] if tags_for(name, as_text(each))):
                 self._conditions.append(Condition(name, known))
         if self._conditions:
             self._strength = max(1 - len(np.unique(user.history["item"])) / FADED_AFTER, 0) ** 2

@@ -11,7 +11,6 @@ from freshrec.core.objectives import check_objective
 from freshrec.core.queries import Query
 from freshrec.ranking.scoring import Scorer
 from freshrec.recall.request import UserState
-from freshrec.recall.search import find_matches
 from freshrec.serving.lists import recall_steps, scoring_steps
 from freshrec.serving.lists.context import ListContext, Page, Trace
 from freshrec.serving.lists.exclusions import exclude_items
@@ -86,9 +85,8 @@ def trending(context: ListContext) -> Page:
 def search(context: ListContext) -> Page:
     exclude_items(context, seen_for=0)
     context.scorer.recall.gather(context.request)
-    matches = find_matches(context.scorer.models, context.scorer.recall, context.request)
     reserved = reserve_slots(context)
-    return select(context, reserved, recall_steps.from_matches(context, matches, reserved), scoring_steps.by_relevance)
+    return select(context, reserved, recall_steps.from_matches(context, reserved), scoring_steps.by_relevance)
 
 
 class QueryKind(NamedTuple):

@@ -10,7 +10,7 @@ from freshrec.online_models.feedback_types import kind_code
 from freshrec.online_models.users.history import ENTRY
 from freshrec.recall.candidates import Candidates
 from freshrec.recall.channel import Channel
-from freshrec.recall.search import Matches
+from freshrec.recall.search import find_matches
 from freshrec.serving.lists.context import ListContext, Recalled
 from freshrec.serving.rules.reserved_slots import ReservedSlots
 
@@ -59,11 +59,13 @@ def from_channels(
     return step
 
 
-def from_matches(context: ListContext, matches: Matches, reserved: ReservedSlots) -> RecallStep:
+def from_matches(context: ListContext, reserved: ReservedSlots) -> RecallStep:
     """Recalls the best matches of a search and the pinned items."""
+    recall, request = context.scorer.recall, context.request
 
     def step(depth: int) -> Recalled:
-        candidates, relevance = matches.candidates(context.scorer.recall, context.request, depth, reserved.pinned_slots)
+        matches = find_matches(context.scorer.models, recall, request, depth)
+        candidates, relevance = matches.candidates(recall, request, depth, reserved.pinned_slots)
         return Recalled(candidates, _keys(context, candidates), relevance=relevance)
 
     return step

@@ -150,8 +150,6 @@ class ScaledRuntime:
         replica.models.listeners.append(self._note_arrival)
         scorer = Scorer(self.settings, replica.models)
         self._neural.attach(replica.models)
-        if self._scorer.models.word_index.is_built:
-            replica.models.word_index.build()
         with self.lock:
             self._scorer, self._has_loaded = scorer, True
         return replica
