@@ -97,8 +97,9 @@ class Answers:
 
     def embed(self, query: Query) -> None:
         """Puts the vector of a search in its model's cache, so that the model does not run under the lock."""
-        encoders = self.runtime.scorer.models.attachments.get(TextEncoders.name)
-        if found := encoders and encoders.for_search():
+        models = self.runtime.scorer.models
+        encoders = models.attachments.get(TextEncoders.name)
+        if found := encoders and encoders.for_search(models.text_vectors):
             found[0].query(query.text or "")
 
     def audience(self, query: AudienceQuery) -> Audience:

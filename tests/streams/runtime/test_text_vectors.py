@@ -11,6 +11,7 @@ from freshrec import Recommender
 from freshrec.core.config import make_settings
 from freshrec.core.errors import Unavailable
 from freshrec.core.settings.text import TextSettings
+from freshrec.online_models.shared import SharedModels
 from freshrec.recall.text.encoder import TextEncoder
 from freshrec.serving.http.service import Service
 from freshrec.streams.admin.backup import back_up, restore
@@ -143,6 +144,13 @@ def test_items_are_embedded_again_if_their_vectors_were_refused(text_model):
         eventually(lambda: set(refused) == set(SHOP))
         manager.output = output
         wait_for_vectors(site, len(SHOP))
+
+
+def test_the_old_copy_of_the_models_answers_while_a_reloaded_one_is_prepared(text_model):
+    with Recommender(clock="events", settings={"text": {"model": text_model}}) as site:
+        site.ingest(shop())
+        site.runtime._neural.text.attach(SharedModels(site.settings))
+        assert ids(site.search("couch")) == COUCH
 
 
 def test_scaled_out_one_worker_embeds_and_redis_keeps_the_vectors(cluster, text_model, embedded):

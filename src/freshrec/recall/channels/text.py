@@ -48,7 +48,8 @@ class Text(Channel):
         """Returns the eligible slots that mean much the same as the request's text, and a similarity up to 1."""
         encoders: TextEncoders | None = self.models.attachments.get(self.name)
         text = request.text or ""
-        if not encoders or not any(map(str.isalpha, text)) or not (found := encoders.for_search()):
+        found = encoders and any(map(str.isalpha, text)) and encoders.for_search(self.models.text_vectors)
+        if not found:
             return np.zeros(0, np.int32), np.zeros(0)
         encoder, table = found[0], found[1].table
         slots = self._search_of(table).nearest(query := encoder.query(text), SEARCHED, request.eligibility)

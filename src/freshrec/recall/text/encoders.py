@@ -37,11 +37,13 @@ class TextEncoders:
         if wanted != self._tried:
             self._tried, self.other = wanted, self._load(wanted) if wanted else None
 
-    def for_search(self) -> tuple[TextEncoder, Generation] | None:
-        """The serving vectors and their model. Without that model, the vectors that its own has made so far."""
+    def for_search(self, vectors: TextVectors) -> tuple[TextEncoder, Generation] | None:
+        """The serving vectors and their model. Without that model, the vectors that its own has made so far.
+
+        `vectors` are the caller's: during a reload, the old models answer after the new ones have been attached.
+        """
         encoders = [each for each in (self.own, self.other) if each]
-        generations = self._vectors.generations if self._vectors else []
-        pairs = ((encoder, generation) for generation in generations for encoder in encoders)
+        pairs = ((encoder, generation) for generation in vectors.generations for encoder in encoders)
         return next((pair for pair in pairs if is_same_model(pair[0].model, pair[1].model)), None)
 
     def status(self) -> dict[str, Any]:
