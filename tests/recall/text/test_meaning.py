@@ -66,6 +66,13 @@ def test_an_item_with_all_the_words_is_ahead_of_any_with_fewer(text_model):
     assert found[:2] == ["exact", "near"] and "far" in found
 
 
+def test_a_field_that_is_kept_out_of_search_is_not_found_by_its_meaning(text_model):
+    events = [item("a", title="Oslo", note="sofa"), item("b", title="Bergen", kind="sofa")]
+    assert ids(ingested(events, "events", text={"model": text_model}, search={"fields": ["kind"]}).search("couch")) == [
+        "b"
+    ]
+
+
 def test_supplied_vectors_come_before_the_meaning_in_similar(text_model):
     vectors = [item("sofa", embedding=[1, 0]), item("tea", embedding=[1, 0.1]), item("armchair", embedding=[0, 1])]
     assert ids(ingested(shop() + vectors, "events", text={"model": text_model}).similar("sofa"))[0] == "tea"

@@ -49,7 +49,7 @@ class ModelManager:
         self._settings, self._store, self._lock, self._mode = settings, store, lock, training
         self._kinds = [(trainer, served) for trainer, served in MODELS if trainer.section(settings).enabled]
         has_text = settings.text.model and training != "dedicated"
-        self.text = TextManager(settings.text, lock, self._replays) if has_text else None
+        self.text = TextManager(settings, lock, self._replays) if has_text else None
         self.served: dict[str, LoadedModel] = {}
         self.schedule: Schedule | None = None
         self.labels: dict[str, str] = {}  # of the stored versions, as last seen

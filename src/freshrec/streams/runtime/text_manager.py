@@ -5,8 +5,10 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from freshrec.core.events import ITEM_TYPES, Event
-from freshrec.core.settings.text import TextSettings
+from freshrec.core.settings import Settings
 from freshrec.online_models.changes import TextEmbedded
 from freshrec.online_models.shared import SharedModels
 from freshrec.recall.text.embedder import Embedder, Publish
@@ -27,10 +29,14 @@ class TextOutput(NamedTuple):
 
 
 class TextManager:
-    def __init__(self, settings: TextSettings, lock: threading.RLock, repeatable: bool) -> None:
+    def __init__(self, settings: Settings, lock: threading.RLock, repeatable: bool) -> None:
         """Raises `InputError` if the model cannot be loaded. If `repeatable`, no thread runs; see `replay`."""
         self.output: TextOutput | None = None
-        self._encoders, self._lock = TextEncoders(settings, repeatable), lock
+        # A field that is kept out of search must not be found by its meaning either.
+        text = (
+            settings.text if settings.text.fields is not None else replace(settings.text, fields=settings.search.fields)
+        )
+        self._encoders, self._lock = TextEncoders(text, repeatable), lock
         self._models: SharedModels | None = None
         self._embedder: Embedder | None = None
         self._is_unsaved, self._next_save = False, 0.0
