@@ -52,8 +52,8 @@ def freshrec(*arguments):
 
 @contextmanager
 def serve_command(*arguments, **options):
-    """Gives the process and its URL once it is ready."""
-    command = freshrec("serve", "--port", 0, *arguments)
+    """Gives the process and its URL once it is ready. A flag among the arguments overrides those here."""
+    command = freshrec("serve", "--port", 0, "--processes", 1, *arguments)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options) as process:
         try:
             lines = []

@@ -19,7 +19,9 @@ from tests.support import click, ids
 
 def test_what_was_acknowledged_survives_kill_9_and_a_second_writer_is_refused(tmp_path):
     with serve_command("--data", tmp_path / "data") as (process, url), Client(url) as client:
-        second = subprocess.run(freshrec("serve", "--data", "data", "--port", 0), capture_output=True, text=True)
+        second = subprocess.run(
+            freshrec("serve", "--data", "data", "--port", 0, "--processes", 1), capture_output=True, text=True
+        )
         assert second.returncode == 1
         assert "in use by another writer" in second.stderr and "Traceback" not in second.stderr
         for number in range(20):

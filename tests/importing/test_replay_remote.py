@@ -27,6 +27,7 @@ KEY = "admin0key0for0this0test"
 class Serve(Server):
     def prepare(self):
         command = [sys.executable, "-m", "freshrec", "serve", "--data", self.folder / "data", "--port", str(self.port)]
+        command += ["--processes", "1"]
         return ["env", f"FRESHREC_SERVER_ADMIN_KEYS={KEY}", *command]
 
     def is_ready(self):

@@ -33,6 +33,7 @@ def test_an_array_grows_in_place_and_no_change_reaches_the_file_or_its_neighbour
     assert np.shares_memory(grown, mapped["first"]) and not np.shares_memory(copied, mapped["second"])
     for each, stored in ((grown, rows), (copied, -rows)):
         assert (each[: len(rows)] == stored).all() and not each[len(rows) :].any()
+    assert not np.shares_memory(grown, with_room(grown[: len(rows)], len(rows)))
     grown[:] = 7
     assert (mapped["second"] == -rows).all() and (map_arrays(Path("arrays"))["first"] == rows).all()
 

@@ -153,7 +153,7 @@ def test_a_worker_a_trainer_and_a_server_bring_it_into_service(cluster, tmp_path
     cluster.kafka.partitions, cluster.embedding.enabled, cluster.blend.budget = 2, False, 0
     port, starts = free_port(), iter(range(0, 30_000, 100))
     with Cluster(cluster, tmp_path) as running, Client(f"http://127.0.0.1:{port}") as client:
-        for command in (["worker"], ["trainer"], ["serve", "--port", str(port)]):
+        for command in (["worker"], ["trainer"], ["serve", "--port", str(port), "--processes", "1"]):
             running.start(*command)
 
         def is_served():

@@ -1,16 +1,20 @@
 """`freshrec serve`."""
 
 import logging
-from contextlib import ExitStack
+import sys
+from contextlib import ExitStack, nullcontext
 
 import click
 from msgspec.structs import replace
 
+from freshrec.cli.machine import usable_cores, usable_memory
 from freshrec.cli.options import with_settings
 from freshrec.cli.running import collect_rarely, start_logging, stop_event
 from freshrec.cli.source_topics import source_mappers
 from freshrec.core.errors import InputError
 from freshrec.core.settings import Settings
+
+MOST_PROCESSES, BYTES_A_PROCESS = 8, 1 << 30  # by default
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +35,12 @@ def with_key(settings: Settings, key: str | None) -> Settings:
 @click.command()
 @with_settings("data", "kafka", "redis", "topic", "host", "port")
 @key_option
-def serve(settings: Settings, key: str | None) -> None:
+@click.option(
+    "--processes",
+    type=click.IntRange(1, 256),
+    help="How many processes answer queries.  [default: one for each core, up to 8]",
+)
+def serve(settings: Settings, key: str | None, processes: int | None) -> None:
     """Takes events and answers queries over HTTP, with a dashboard.
 
     With --data it is the whole recommender, durable in that folder. With --kafka and --redis it answers from what
@@ -39,36 +48,53 @@ def serve(settings: Settings, key: str | None) -> None:
     """
     settings, scaled = with_key(settings, key), _is_scaled(settings)
     start_logging(settings)
-    stop = stop_event()
+    stop, processes = stop_event(), _processes(settings, processes or settings.server.processes)
 
     from freshrec.serving.answers import Answers
     from freshrec.serving.definitions import check_scenarios
+    from freshrec.serving.http.followers import Followers
     from freshrec.serving.http.server import Server
     from freshrec.serving.warming import warm_up
     from freshrec.streams.runtime.embedded import EmbeddedRuntime
+    from freshrec.streams.runtime.protocol import Leader
 
     check_scenarios(settings)
     collect_rarely()
-    with Server(settings) as server, ExitStack() as running:
+    server = Server(settings)
+    followers = Followers(server, processes - 1, "freshrec.cli.follower") if processes > 1 else None
+    with server, followers or nullcontext(), ExitStack() as running:
+        runtime: Leader
         logger.info("listening; the first start also compiles kernels", extra={"url": server.url})
         if scaled:
             from freshrec.serving.agent import ServingAgent
             from freshrec.streams.runtime.scaled import ScaledRuntime
 
             source_mappers(settings)  # refuses sources that the workers would refuse
-            answers = Answers(running.enter_context(ScaledRuntime(settings)))
+            runtime = running.enter_context(ScaledRuntime(settings))
         else:
             if settings.data is None:
                 logger.warning("nothing is saved: give --data DIR, or --kafka and --redis")
-            answers = Answers(running.enter_context(EmbeddedRuntime(settings, settings.data)))
+            runtime = running.enter_context(EmbeddedRuntime(settings, settings.data))
+        answers = Answers(runtime)
         warm_up(settings)
         if scaled:
             running.enter_context(ServingAgent(settings, answers))
         running.callback(server.stop)  # requests end before the runtime closes
+        if followers:
+            running.callback(followers.stop)
+            followers.start(runtime, stop)
         server.service.open(answers)
         logger.info("serving", extra={"url": server.url})
         stop.wait()
     logger.info("stopped")
+
+
+def _processes(settings: Settings, wanted: int | None) -> int:
+    if sys.platform == "linux" and (settings.data or settings.redis.url):
+        return wanted or max(min(usable_cores(), usable_memory() // BYTES_A_PROCESS, MOST_PROCESSES), 1)
+    if wanted and wanted > 1:
+        logger.warning("serving in one process: several need Linux, and --data or --redis")
+    return 1
 
 
 def _is_scaled(settings: Settings) -> bool:

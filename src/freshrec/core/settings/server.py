@@ -16,6 +16,7 @@ _ORIGIN = re.compile(r"https?://[a-z0-9._:\[\]-]+")
 class ServerSettings(Section):
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8000  # 0 takes a free one
+    processes: Annotated[int, Meta(ge=1, le=256)] | None = None  # by default, as many as suit the machine
     admin_keys: tuple[str, ...] = ()
     read_keys: tuple[str, ...] = ()
     feedback_keys: tuple[str, ...] = ()

@@ -66,11 +66,12 @@ def map_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def with_room(array: np.ndarray, length: int) -> np.ndarray:
-    """The array with zero rows added. One from `map_arrays` is not copied if its hole has the room, so take it once."""
+    """The array with zero rows added. The first call for one from `map_arrays` takes it over, if its hole has room."""
     whole = array.base
-    is_mapped = isinstance(whole, np.ndarray) and isinstance(whole.base, mmap.mmap)
-    if whole is not None and is_mapped and length <= len(whole):
-        return whole[:length]
+    is_free = isinstance(whole, np.ndarray) and isinstance(whole.base, mmap.mmap) and whole.flags.writeable
+    if whole is not None and is_free and length <= len(whole):
+        grown, whole.flags.writeable = whole[:length], False  # which marks it as taken
+        return grown
     return resized(array, length)
 
 

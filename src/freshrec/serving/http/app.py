@@ -16,7 +16,7 @@ from litestar.types import Receive, Scope, Send
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from freshrec.core.definitions import Table
-from freshrec.core.errors import FreshrecError, InputError, Unavailable, unknown
+from freshrec.core.errors import FreshrecError, InputError, unknown
 from freshrec.core.queries import Kind
 from freshrec.serving.http.access import Refusal, Right
 from freshrec.serving.http.audience_routes import audience_route
@@ -27,10 +27,9 @@ from freshrec.serving.http.page_policy import PAGE_KINDS
 from freshrec.serving.http.pages import page_routes
 from freshrec.serving.http.parameters import read_object, read_options, read_pairs
 from freshrec.serving.http.probes import JSON, HealthMetrics, make_registry
-from freshrec.serving.http.service import LOADING, Service
+from freshrec.serving.http.service import Service
 from freshrec.serving.http.spec import ITEMS_A_PAGE
 from freshrec.serving.monitoring.metrics import StatusMetrics
-from freshrec.serving.monitoring.plugins import PluginMetrics, plugin_statuses
 from freshrec.serving.monitoring.status import variants_of
 from freshrec.streams.runtime.protocol import Runtime, visible_items
 
@@ -73,7 +72,6 @@ def make_app(service: Service, more_routes: Sequence[HTTPRouteHandler] = ()) -> 
 
 def _query_route(service: Service, kind: Kind) -> ASGIRouteHandler:
     """Makes a query's route. It is bare ASGI, which saves the cost of Litestar's request and response objects."""
-    observe = service.metrics.stage(kind, "http").observe
     right: Right = "page" if kind in PAGE_KINDS else "read"
 
     @asgi(f"/v1/{kind}", copy_scope=False)
@@ -91,14 +89,12 @@ def _query_route(service: Service, kind: Kind) -> ASGIRouteHandler:
             service.require_ready()
         await send(cast(Any, {"type": "http.response.start", "status": 200, "headers": _JSON_HEADERS}))
         await send({"type": "http.response.body", "body": _encode(result), "more_body": False})
-        observe(time.perf_counter() - started)
+        service.metrics.observe_request(kind, time.perf_counter() - started)
 
     return query
 
 
 def _data_routes(service: Service) -> list[HTTPRouteHandler]:
-    observe_write = service.metrics.stage("events", "http").observe
-
     @post("/v1/events")
     async def events(request: Request) -> Response:
         started, headers = time.perf_counter(), _headers(request.scope)
@@ -106,7 +102,7 @@ def _data_routes(service: Service) -> list[HTTPRouteHandler]:
         caller = service.access.check("feedback", headers, url_key)
         async with held_body(service.bodies, headers, request.receive) as body:
             receipt = await service.ingest(body, caller)
-        observe_write(time.perf_counter() - started)
+        service.metrics.observe_request("events", time.perf_counter() - started)
         return _json(receipt, 200 if receipt.accepted or receipt.duplicates else 422)
 
     async def look_up(request: Request, right: Right, what: str) -> Response:
@@ -140,8 +136,7 @@ def _data_routes(service: Service) -> list[HTTPRouteHandler]:
 
 def _operation_routes(service: Service) -> list[HTTPRouteHandler]:
     status_metrics = StatusMetrics(lambda: service.status_reader)
-    plugin_metrics = PluginMetrics(plugin["name"] for plugin in plugin_statuses(service.settings))
-    registry = make_registry(HealthMetrics(service.health), service.metrics, status_metrics, plugin_metrics)
+    registry = make_registry(HealthMetrics(service.health), service.metrics, status_metrics)
 
     @get("/healthz")
     async def healthz() -> bytes:
@@ -160,10 +155,7 @@ def _operation_routes(service: Service) -> list[HTTPRouteHandler]:
     @get("/v1/status")
     async def status(request: Request) -> Response:
         _authorise(service, request, "admin")
-        if service.status_reader is None:
-            raise Unavailable(LOADING)
-        overview = await service.read(service.status_reader.overview)
-        return _json(overview | {"served": service.metrics.summary(), "notice": service.notice, "shop": service.shop})
+        return _json(await service.read(service.overview))
 
     @get("/v1/variants")
     async def variants(request: Request) -> Response:
@@ -208,5 +200,5 @@ def _error_response(service: Service, request: Request, error: Exception) -> Res
     else:
         logger.error("a request failed", exc_info=error, extra={"path": request.scope["path"]})
         status, reason = 500, "the server failed; its log has the cause"
-    service.metrics.refusals.labels(status).inc()
+    service.metrics.observe_refusal(status)
     return _json({"error": reason}, status, headers)

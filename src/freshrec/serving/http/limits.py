@@ -18,15 +18,24 @@ class Budget:
     """A limit on units in use, for the event loop alone. As a context manager it holds one unit."""
 
     def __init__(self, what: str, size: int) -> None:
-        self._what, self._left = what, size
+        self._what, self._size = what, size
+        self._used: list[int] | memoryview = [0]  # by each process
+        self._place = 0
+
+    def share(self, used: memoryview, place: int) -> None:
+        """Each process writes only its own place, so several that take at one instant may pass the limit together."""
+        self._used, self._place = used, place
+
+    def release(self, place: int) -> None:
+        self._used[place] = 0
 
     def take(self, amount: int) -> None:
-        if amount > self._left:
+        if sum(self._used) + amount > self._size:
             raise Refusal(429, f"too many {self._what} at once; try again shortly")
-        self._left -= amount
+        self._used[self._place] += amount
 
     def give_back(self, amount: int) -> None:
-        self._left += amount
+        self._used[self._place] -= amount
 
     def __enter__(self) -> None:
         self.take(1)

@@ -3,16 +3,17 @@
 import asyncio
 import socket
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 from granian.constants import HTTPModes, Interfaces
 from granian.log import LogLevels
 from granian.server.embed.asyncio import Server as Granian
 from litestar.handlers import HTTPRouteHandler
+from litestar.types import ASGIApp
 
 from freshrec.core.errors import InputError
 from freshrec.core.settings import Settings
@@ -26,14 +27,24 @@ _OUR_LOG = {"handlers": {}, "loggers": {"_granian": {"propagate": True}}}
 
 
 class Server:
-    """The HTTP server. It listens once entered, and answers 503 until `service.open` is called."""
+    """The HTTP server. It listens once entered, and answers 503 until `service.open` is called.
 
-    def __init__(self, settings: Settings, more_routes: Sequence[HTTPRouteHandler] = ()) -> None:
+    A follower gives a `front` for the application, and shares the port of its main process.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        more_routes: Sequence[HTTPRouteHandler] = (),
+        front: Callable[[ASGIApp], ASGIApp] | None = None,
+    ) -> None:
         self.service = Service(settings)
-        host, port = self._address = _free_address(settings.server.host, settings.server.port)
+        self.app: ASGIApp = make_app(self.service, more_routes)
+        host, port = settings.server.host, settings.server.port
+        self.host, self.port = host, port = (host, port) if front else _free_address(host, port)
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         self._granian = Granian(
-            make_app(self.service, more_routes),
+            front(self.app) if front else self.app,
             host,
             port,
             interface=Interfaces.ASGINL,
@@ -45,6 +56,7 @@ class Server:
             log_level=LogLevels.error,
             log_dictconfig=_OUR_LOG,
         )
+        self._is_follower, self._others = front is not None, set[Future[None]]()
         self._loop = new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="http", daemon=True)
 
@@ -61,12 +73,18 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
+    def run(self, work: Coroutine[Any, Any, None]) -> None:
+        """Runs something beside the requests, until it ends or the server stops. Any thread may call this."""
+        self._others.add(running := asyncio.run_coroutine_threadsafe(work, self._loop))
+        running.add_done_callback(self._others.discard)
+
     def stop(self) -> None:
         """Stops taking requests, and waits for those in flight. The runtime may then be closed."""
         if self._thread.is_alive():
             self._loop.call_soon_threadsafe(self._granian.stop)
             with suppress(TimeoutError):
                 self._serving.result(DRAIN_SECONDS)
+            wait(self._others.copy(), 0 if self._is_follower else DRAIN_SECONDS)
             self.service.close()
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()

@@ -21,9 +21,11 @@ from freshrec.serving.http.limits import HELD_BYTES, MAX_EVENTS, MAX_LINES, Budg
 from freshrec.serving.http.page_policy import PagePolicy
 from freshrec.serving.lists.context import Page
 from freshrec.serving.monitoring.metrics import ServerMetrics
+from freshrec.serving.monitoring.plugins import plugin_statuses
 from freshrec.serving.monitoring.recorder import Recorder
 from freshrec.serving.monitoring.status import StatusReader
 from freshrec.streams.runtime.protocol import Health
+from freshrec.streams.stores.shared_memory import shared_words
 
 T = TypeVar("T")
 ADMIN_TYPES = BUILT_IN_TYPES - {"impression"}
@@ -37,7 +39,9 @@ class Service:
     """Runs the queries, writes and look-ups of one server, within its limits on requests in flight."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings, self.access, self.metrics = settings, Access(settings.server), ServerMetrics()
+        self.settings, self.access = settings, Access(settings.server)
+        self.metrics = ServerMetrics(plugin["name"] for plugin in plugin_statuses(settings))
+        self.flush_others: Callable[[], None] = lambda: None  # has this server's other processes `flush_history`
         self.bodies = Budget("bytes of requests", HELD_BYTES)
         self.status_reader: StatusReader | None = None
         self.notice: str | None = None  # a short text for the dashboard's header
@@ -65,7 +69,31 @@ class Service:
         if self._recorder:
             self._recorder.close()
 
+    def share_budgets(self, memory: int, place: int, processes: int = 0) -> None:
+        """Makes the limits on queries and bodies hold for all processes together. The first gives their number."""
+        words = shared_words(memory, 2 * processes)
+        self._queries.share(words[::2], place)
+        self.bodies.share(words[1::2], place)
+
+    def release_budgets(self, place: int) -> None:
+        """Gives back what a process held when it ended."""
+        self._queries.release(place)
+        self.bodies.release(place)
+
+    def overview(self) -> dict[str, Any]:
+        """Returns the body of /v1/status."""
+        if self.status_reader is None:
+            raise Unavailable(LOADING)
+        overview, served = self.status_reader.overview(), self.metrics.summary()
+        failures, added = served.pop("plugin_failures"), served.pop("follower_memory_bytes")
+        for plugin in overview["plugins"]:
+            plugin["failures"] = failures.get(plugin["name"], 0)
+        if memory := overview["usage"].get("memory_bytes"):
+            memory["used"] += added
+        return overview | {"served": served, "notice": self.notice, "shop": self.shop}
+
     def flush_history(self) -> None:
+        self.flush_others()
         if self._recorder:
             self._recorder.sample_lag()
             self._recorder.flush()

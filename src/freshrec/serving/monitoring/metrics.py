@@ -1,13 +1,18 @@
 """Prometheus metrics: what this server measures itself, and the counters of the shared models."""
 
+import mmap
+import time
+from bisect import bisect_left
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import accumulate, product
+from pathlib import Path
 from typing import Any, get_args
 
+import msgspec
 import numpy as np
-import prometheus_client
-from prometheus_client import Histogram, Metric
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
 from freshrec.core.queries import Kind, Query
@@ -18,6 +23,7 @@ from freshrec.serving.monitoring.status import Status, StatusReader
 
 STAGES = ("recall", "score", "rules")  # in the order of `Page.seconds`
 RECENT_LISTS = 1000
+_TIMED = (*STAGES, "http")
 _BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
 _QUALITY = {
     "log_loss": "Log loss of the latest predictions, each made before its label was learned",
@@ -26,47 +32,107 @@ _QUALITY = {
 }
 
 
+class Figures(msgspec.Struct):
+    """What one process has measured."""
+
+    counts: Counter[tuple[Any, ...]] = msgspec.field(default_factory=Counter)  # these only rise, and add up
+    recent: list[tuple[float, ...]] = []  # the seconds in each stage, of its latest lists
+    memory: int = 0  # the resident bytes that it shares with no other process
+
+
 class ServerMetrics(Collector):
-    """The metrics of the queries that this process answers, over HTTP and on Kafka."""
+    """The metrics of the queries that this server answers, over HTTP and on Kafka.
 
-    def __init__(self) -> None:
-        self.refusals = prometheus_client.Counter(
-            "freshrec_http_refusals", "Requests answered with an error", ["status"], registry=None
-        )
-        self._seconds = Histogram(
-            "freshrec_stage_seconds", "Time in each stage", ["kind", "stage"], buckets=_BUCKETS, registry=None
-        )
-        self._stages = {kind: [self.stage(kind, stage) for stage in STAGES] for kind in get_args(Kind)}
+    `others` gives the figures of its other processes, which may take a second: keep the reports off the event loop.
+    """
+
+    def __init__(self, plugins: Iterable[str] = ()) -> None:
+        self.others: Callable[[], list[Figures]] = list
+        self._plugins = dict.fromkeys(plugins, 0)
+        # For each kind and stage, the count in each bucket and then the sum. A list is the cheapest to add to.
+        self._seconds = {kind: [[0.0] * (len(_BUCKETS) + 2) for _ in _TIMED] for kind in (*get_args(Kind), "events")}
         self._recent: deque[tuple[float, ...]] = deque(maxlen=RECENT_LISTS)
-        self._lists: Counter[str] = Counter()
         self._recalled: Counter[str] = Counter()
-
-    def stage(self, kind: str, stage: str) -> Histogram:
-        return self._seconds.labels(kind, stage)
+        self._refusals: Counter[int] = Counter()
 
     def observe(self, query: Query, page: Page) -> None:
-        for histogram, seconds in zip(self._stages[query.kind], page.seconds, strict=True):
-            histogram.observe(seconds)
+        for histogram, seconds in zip(self._seconds[query.kind], page.seconds, strict=False):
+            _add(histogram, seconds)
         self._recent.append(page.seconds)
-        self._lists[query.kind] += 1
         if query.kind == "recommend":
             self._recalled.update([channel for entry in page.entries for channel in entry.channels])
 
+    def observe_request(self, kind: str, seconds: float) -> None:
+        _add(self._seconds[kind][-1], seconds)
+
+    def observe_refusal(self, status: int) -> None:
+        self._refusals[status] += 1
+
+    def own_figures(self) -> Figures:
+        counts: Counter[tuple[Any, ...]] = Counter({("cpu",): time.process_time()})  # type: ignore[dict-item]
+        for kind, histograms in self._seconds.items():
+            for stage, histogram in zip(_TIMED, histograms, strict=True):
+                counts.update({("seconds", kind, stage, place): n for place, n in enumerate(histogram) if n})
+            counts["lists", kind] = int(sum(histograms[0][:-1]))
+        for family, own in (("channels", self._recalled), ("refusals", self._refusals), ("plugins", plugin_failures())):
+            counts.update({(family, str(label)): count for label, count in dict(own).items()})
+        return Figures(counts, list(self._recent.copy()), _private_bytes())
+
     def summary(self) -> dict[str, Any]:
-        """Returns the figures for the dashboard. Times are those of the latest lists."""
-        seconds = {}
-        if len(recent := np.array(self._recent.copy())):
+        """Returns the figures for the dashboard. Times are those of each process's latest lists."""
+        others = self.others()
+        total, seconds = _total([self.own_figures(), *others]), {}
+        if len(recent := np.array(total.recent)):
             median, slow = np.percentile(recent.sum(axis=1), [50, 99]).tolist()
             seconds = {"median": median, "p99": slow} | dict(zip(STAGES, np.median(recent, 0).tolist(), strict=True))
-        return {"lists": dict(self._lists), "channels": dict(self._recalled), "seconds": seconds}
+        counts = {family: _family(total, family) for family in ("lists", "channels")}
+        processes = {"processes": max(len(others), 1), "follower_memory_bytes": _total(others).memory}
+        return counts | processes | {"seconds": seconds, "plugin_failures": _family(total, "plugins")}
 
     def collect(self) -> Iterator[Metric]:
-        yield from self.refusals.collect()
-        yield from self._seconds.collect()
-        yield _counter("offered_entries", "Recommended entries that each channel offered", "channel", self._recalled)
-        yield _counter(
-            "plugin_failures", "Calls in which a plug-in failed and was skipped", "plugin", plugin_failures()
-        )
+        others = self.others()
+        total, followers = _total([self.own_figures(), *others]), _total(others)
+        yield _counter("http_refusals", "Requests answered with an error", "status", _family(total, "refusals"))
+        yield _stage_seconds(total)
+        offered = _family(total, "channels")
+        yield _counter("offered_entries", "Recommended entries that each channel offered", "channel", offered)
+        failures = self._plugins | _family(total, "plugins")
+        yield _counter("plugin_failures", "Calls in which a plug-in failed and was skipped", "plugin", failures)
+        yield GaugeMetricFamily("freshrec_processes", "This server's processes that are serving", max(len(others), 1))
+        yield CounterMetricFamily("freshrec_follower_exits", "Followers that have ended", followers.counts["ended",])
+        yield CounterMetricFamily("freshrec_follower_cpu_seconds", "CPU time of followers", followers.counts["cpu",])
+        yield GaugeMetricFamily("freshrec_follower_memory_bytes", "Memory that followers add", followers.memory)
+
+
+def _add(histogram: list[float], seconds: float) -> None:
+    histogram[bisect_left(_BUCKETS, seconds)] += 1
+    histogram[-1] += seconds
+
+
+def _private_bytes() -> int:
+    try:
+        _, resident, shared, *_ = map(int, Path("/proc/self/statm").read_text().split())
+    except OSError:  # only Linux tells, and only there are there followers
+        return 0
+    return (resident - shared) * mmap.PAGESIZE
+
+
+def _total(figures: list[Figures]) -> Figures:
+    counts, recent = sum((each.counts for each in figures), Counter()), [one for each in figures for one in each.recent]
+    return Figures(counts, recent, sum(each.memory for each in figures))
+
+
+def _family(figures: Figures, name: str) -> dict[str, int]:
+    return {key[1]: count for key, count in figures.counts.items() if key[0] == name}
+
+
+def _stage_seconds(figures: Figures) -> Metric:
+    family = HistogramMetricFamily("freshrec_stage_seconds", "Time in each stage", labels=["kind", "stage"])
+    bounds = [*map(str, _BUCKETS), "+Inf"]
+    for kind, stage in [*product(get_args(Kind), _TIMED), ("events", "http")]:
+        *counts, seconds = (figures.counts["seconds", kind, stage, place] for place in range(len(bounds) + 1))
+        family.add_metric([kind, stage], list(zip(bounds, accumulate(counts), strict=True)), seconds)
+    return family
 
 
 class StatusMetrics(Collector):

@@ -129,13 +129,12 @@ class EmbeddedRuntime:
                 self._checkpointer.stage()
                 self._checkpoint_if_due()
 
-    def start_feed(self) -> Feed:
+    def lead(self, memory: int) -> None:
         """From now on, each change and each trained model is passed on to followers. It needs a folder."""
         with self._group.turn:
-            self._feed = self._opened.enter_context(closing(Feed.create()))
+            self._feed = Feed(memory)
             self._neural.save_each_version()
             self._resume_feed()
-            return self._feed
 
     def mark(self, name: str) -> int:
         return self.log.mark(name) if self.log else 0

@@ -56,6 +56,23 @@ class Runtime(Protocol):
     def close(self) -> None: ...
 
 
+class Leader(Runtime, Protocol):
+    """The runtime of a server's main process."""
+
+    def lead(self, memory: int) -> None:
+        """Tells the server's other processes how far they must catch up, through an empty file of shared memory."""
+
+
+class FollowerRuntime(Runtime, Protocol):
+    """The runtime of one of those other processes."""
+
+    def catch_up(self) -> bool:
+        """Whether a query would now reflect all that the main process has acknowledged. It returns quickly."""
+
+    def take_recorded(self) -> list[Counted]:
+        """Returns what `record` was given and only the main process can store."""
+
+
 def visible_items(runtime: Runtime) -> list[str]:
     """The items that an item event described, and that are neither hidden nor deleted."""
     with runtime.lock:

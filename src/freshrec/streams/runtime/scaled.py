@@ -23,6 +23,7 @@ from freshrec.streams.runtime.model_manager import ModelManager
 from freshrec.streams.runtime.protocol import Health, visible_items
 from freshrec.streams.stores.redis_store import RedisStore
 from freshrec.streams.stores.replica import Replica, check_restored
+from freshrec.streams.stores.shared_memory import shared_words
 
 USER_TIMEOUT = 0.25  # a query waits this long for Redis; then queries go without Redis until it is back
 FOLLOW_SECONDS = 10.0  # how long a changed definition may take to come back through the changelog
@@ -39,6 +40,7 @@ class ScaledRuntime:
         self._neural = ModelManager(settings, self.store, self.lock, "elsewhere")
         self._scorer = Scorer(settings, SharedModels(settings))
         self._has_loaded = False
+        self._revision: list[int] | memoryview = [0]  # of the definitions, as the main process last confirmed it
         self._kafka_problem: str | None = None
         self._lag: int | None = None
         self._delay: float | None = None
@@ -114,6 +116,13 @@ class ScaledRuntime:
             if time.monotonic() > deadline:
                 raise Unavailable("this server is behind the changelog, so it cannot confirm the change; read it back")
             time.sleep(0.002)
+        self._share_revision()
+
+    def lead(self, memory: int) -> None:
+        self._revision = shared_words(memory, 1)
+
+    def _share_revision(self) -> None:
+        self._revision[0] = self._scorer.models.definitions.revision
 
     def visible_items(self) -> list[str]:
         if not self._has_loaded:
@@ -152,6 +161,7 @@ class ScaledRuntime:
         self._neural.attach(replica.models)
         with self.lock:
             self._scorer, self._has_loaded = scorer, True
+        self._share_revision()
         return replica
 
     def _note_arrival(self, change: AnyChange) -> None:
@@ -181,3 +191,21 @@ class ScaledRuntime:
             except FreshrecError as error:
                 self._lag, self._kafka_problem = None, str(error)
             self._closed.wait(1)
+
+
+class ScaledFollower(ScaledRuntime):
+    """A further process of a scaled-out server. It follows Redis itself, and leaves Kafka to the main process."""
+
+    def __init__(self, settings: Settings, memory: int) -> None:
+        self._confirmed = shared_words(memory)
+        super().__init__(settings)
+
+    def catch_up(self) -> bool:
+        """Events are acknowledged before any server has them, but a stored scenario is in force once confirmed."""
+        return self._has_loaded and self._scorer.models.definitions.revision >= self._confirmed[0]
+
+    def take_recorded(self) -> list[Counted]:
+        return []
+
+    def _watch_kafka(self) -> None:
+        pass

@@ -8,14 +8,13 @@ entry loads the store again. The memory has no name, and is freed with the last 
 import mmap
 import os
 import secrets
-from typing import Self
 
 import msgspec
-import numpy as np
 
 from freshrec.core.ports import Rows
 from freshrec.online_models.changes import AnyChange
 from freshrec.streams.stores.replica import Drift
+from freshrec.streams.stores.shared_memory import shared_words
 
 CURSOR = "feed"
 KEPT_BYTES = 16 << 20  # of entries that the store already reflects, for a follower that is briefly behind
@@ -36,15 +35,12 @@ _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Fee
 
 class Feed:
     def __init__(self, file: int) -> None:
-        self.file = file
-        self._header = memoryview(mmap.mmap(file, mmap.PAGESIZE)).cast("Q")
-
-    @classmethod
-    def create(cls) -> Self:
-        file = os.memfd_create("freshrec feed")
-        os.write(file, np.array([secrets.randbits(64)] + [mmap.PAGESIZE] * 5, np.uint64).tobytes())
-        os.ftruncate(file, mmap.PAGESIZE)
-        return cls(file)
+        """`file` is from `os.memfd_create`. The writer opens it first."""
+        self.file, self._header = file, shared_words(file, mmap.PAGESIZE // 8)
+        if not self._header[_END]:
+            self._header[_TOKEN] = secrets.randbits(63)
+            for word in (_START, _WRITTEN, _SEALED, _ACKNOWLEDGED, _END):
+                self._header[word] = mmap.PAGESIZE
 
     @property
     def written(self) -> int:
@@ -105,10 +101,6 @@ class Feed:
         return _decode(
             memoryview(self._read(offset, _LENGTH_BYTES + size))[_LENGTH_BYTES:]
         ), offset + _LENGTH_BYTES + size
-
-    def close(self) -> None:
-        self._header.release()
-        os.close(self.file)
 
     def _read(self, offset: int, size: int) -> bytes:
         found = os.pread(self.file, size, offset)
