@@ -4,8 +4,10 @@ Format 1 kept no times with fields and deletions, so any later event overrides t
 rows need no conversion: they end before the fields that format 2 added, and those have defaults.
 """
 
+import msgspec
 import numpy as np
 
+from freshrec.online_models.catalogue.item_names import ItemNames
 from freshrec.online_models.catalogue.item_row import ITEM
 from freshrec.online_models.catalogue.withdrawn import WITHDRAWN
 from freshrec.online_models.counts.click_rates import from_counts
@@ -15,9 +17,12 @@ from freshrec.online_models.structures.slots import State
 
 def migrate(parts: dict[str, State]) -> None:
     parts.setdefault("words", {})  # so that the word index is made from the fields
+    catalogue = parts["catalogue"]
+    if "text" in catalogue:
+        names, kinds = msgspec.msgpack.decode(catalogue.pop("text").data)
+        catalogue |= ItemNames(names).dump() | {"kinds": np.frombuffer(msgspec.msgpack.encode(kinds), np.uint8)}
     if "field_times" in parts:
         return
-    catalogue = parts["catalogue"]
     catalogue["items"] = _widened(catalogue["items"], ITEM)
     catalogue["withdrawn"] = _widened(catalogue["withdrawn"], WITHDRAWN)
     catalogue["capacity"] = np.array(0)

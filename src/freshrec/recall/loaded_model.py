@@ -3,6 +3,8 @@
 import threading
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from freshrec.core.clock import wall_time
 from freshrec.core.settings import Settings
 from freshrec.online_models import changes
@@ -15,6 +17,7 @@ from freshrec.recall.two_tower.sequence import new_layers, new_weights
 from freshrec.recall.two_tower.space import Space
 
 REFRESH_ITEMS = 8  # embedded in one hold of the lock, and at most in one request
+OPENING_ITEMS = 1 << 14  # embedded before a live process answers; any more follow in the background
 
 
 class Version(NamedTuple):
@@ -55,6 +58,8 @@ class LoadedTowers(LoadedModel):
         super().__init__(models, settings, lock, repeatable)
         self.space = self._untrained()
         self.changed: dict[str, None] = {}  # items that wait to be embedded, oldest first
+        self._backlog = np.zeros(0, np.uint64)  # the keys of those that the first version lacked, which wait behind
+        self._is_opening = not repeatable
         self._meanwhile: dict[str, None] | None = None  # those that changed while a version was being prepared
         self.supplied = SuppliedVectors(models.catalogue, settings.embedding, repeatable)
         for slot, packed in enumerate(models.fields.packed if models.fields.has_embeddings else ()):
@@ -82,12 +87,18 @@ class LoadedTowers(LoadedModel):
     def refresh(self) -> bool:
         """The newest first, so that a bulk import does not hold up an item that is published after it."""
         count = len(self.changed) if self.repeatable else min(len(self.changed), REFRESH_ITEMS)
-        if count:
+        if count or len(self._backlog):
             catalogue = self.models.catalogue
-            slots = catalogue.find([self.changed.popitem()[0] for _ in range(count)])
+            if count:
+                slots = catalogue.find([self.changed.popitem()[0] for _ in range(count)])
+            else:
+                slots, self._backlog = (
+                    catalogue.slots.find(self._backlog[-REFRESH_ITEMS:]),
+                    self._backlog[:-REFRESH_ITEMS],
+                )
             slots = slots[slots.nonzero()]
             self.space.put(catalogue.slots.arrays.key[slots], ItemContent.of(self.models, slots))
-        return bool(self.changed)
+        return bool(self.changed or len(self._backlog))
 
     def install(self, version: Version | None) -> None:
         settings = self.settings
@@ -100,10 +111,11 @@ class LoadedTowers(LoadedModel):
             space = Space(weights, settings.embedding, settings.limits.items).load(version.state)
         with self.lock:
             catalogue, self._meanwhile = CatalogueSnapshot(self.models), {}
-        space.catch_up(catalogue)
+        backlog = space.catch_up(catalogue, OPENING_ITEMS if self._is_opening else None)
         with self.lock:
             space, self.space = self.space, space  # the old one is freed once the lock is released
             self.changed, self._meanwhile = self._meanwhile, None
+            self._backlog, self._is_opening = backlog, False
             if version:
                 self.number, self.time = version.number, version.time
 
@@ -111,7 +123,8 @@ class LoadedTowers(LoadedModel):
         space = self.space
         largest = max(space.partitions.values(), key=lambda partition: len(partition.keys), default=None)
         kind, recall = (largest.finder.kind, largest.finder.recall) if largest else ("exact", 1.0)
-        facts = {"items": len(space), "index": kind, "index_recall": recall, "waiting": len(self.changed)}
+        waiting = len(self.changed) + len(self._backlog)
+        facts = {"items": len(space), "index": kind, "index_recall": recall, "waiting": waiting}
         return super().status() | facts
 
     def _untrained(self) -> Space:

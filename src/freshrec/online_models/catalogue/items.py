@@ -9,6 +9,7 @@ import numpy as np
 from freshrec.core.events import Fields
 from freshrec.core.keys import key_of, keys_of
 from freshrec.core.times import parse_time
+from freshrec.online_models.catalogue.item_names import ItemNames
 from freshrec.online_models.catalogue.item_row import DATED, DELETED, DESCRIBED, HIDDEN, ITEM, PUBLIC
 from freshrec.online_models.catalogue.withdrawn import WithdrawnItems
 from freshrec.online_models.changes import Shown
@@ -26,7 +27,7 @@ class Catalogue:
 
     def __init__(self, budget: int, kinds: list[str]) -> None:
         self.slots = Slots(budget)
-        self.names = [""]
+        self.names = ItemNames([""])
         self.items = np.zeros(self.slots.capacity, ITEM)
         self.items["expires"][NOBODY] = math.inf
         self._withdrawn = WithdrawnItems()
@@ -128,24 +129,25 @@ class Catalogue:
             least = 0 if to_describe else len(stay) + budget // 8
             self._withdrawn.add(np.delete(keys, stay), np.delete(items, stay))
         self.slots.keep(stay, least)
-        self.names = [self.names[slot] for slot in stay.tolist()]
+        self.names.keep(stay)
         self.items = resized(self.items[stay], self.slots.capacity)
         self.counts = resized(self.counts[stay], self.slots.capacity)
         self.listed = int(_is_listed(self.items["flags"]).sum())
         return stay
 
     def dump(self) -> State:
-        text = np.frombuffer(msgspec.msgpack.encode([self.names, self.kinds]), np.uint8)
         arrays = {
+            "kinds": np.frombuffer(msgspec.msgpack.encode(self.kinds), np.uint8),
             "items": self.items[: len(self)],
             "counts": self.counts[: len(self)],
             "withdrawn": self._withdrawn.marks,
         }
-        return self.slots.dump() | arrays | {"text": text, "capacity": np.array(self.slots.capacity)}
+        return self.slots.dump() | self.names.dump() | arrays | {"capacity": np.array(self.slots.capacity)}
 
     def load(self, state: State) -> None:
         self.slots.load(state, min(int(state["capacity"]), self.slots.budget * 9 // 8 + 1))
-        self.names, stored_kinds = msgspec.msgpack.decode(state["text"].data)
+        self.names.load(state)
+        stored_kinds = msgspec.msgpack.decode(state["kinds"].data)
         self._set_kinds([*stored_kinds, *self.kinds])
         counts, new_kinds = state["counts"], len(self.kinds) - len(stored_kinds)
         self.items = with_room(state["items"], self.slots.capacity)
@@ -165,7 +167,7 @@ class Catalogue:
 
     def _add_rows(self, names: list[str], times: np.ndarray | float, public: bool) -> None:
         start, stop = len(self.names), len(self.names) + len(names)
-        self.names += names
+        self.names.extend(names)
         new = self.items[start:stop]
         new["first_seen"] = new["published"] = times
         new["expires"], new["updated"], new["cleared"], new["flags"] = math.inf, NEVER, NEVER, PUBLIC * public

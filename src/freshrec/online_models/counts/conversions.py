@@ -16,6 +16,7 @@ from freshrec.online_models.catalogue.fields import NUMBER, ItemFields, field_co
 from freshrec.online_models.feedback_types import kind_code
 from freshrec.online_models.model import FeedbackBatch, Model, Resolved
 from freshrec.online_models.structures.arena import ArenaArrays
+from freshrec.online_models.structures.array_file import with_room
 from freshrec.online_models.structures.kernels import kernel, resized
 from freshrec.online_models.structures.slots import NOBODY, State
 from freshrec.online_models.trust import NEW_USER, TRUSTED
@@ -120,7 +121,7 @@ class Conversions(Model):
     def _put(self, visits: np.ndarray, outcomes: np.ndarray, types: np.ndarray, capacity: int) -> None:
         wider = np.zeros((len(types), capacity), OUTCOMES)
         wider[:, : outcomes.shape[1]] = outcomes
-        self.arrays = ConversionArrays(resized(visits, capacity), wider, types, self._half_life)
+        self.arrays = ConversionArrays(with_room(visits, capacity), wider, types, self._half_life)
         self.best, self.changed = {}, set()
 
 

@@ -14,7 +14,8 @@ import numpy as np
 from freshrec.core.times import DAY, HOUR, MINUTE
 from freshrec.online_models.catalogue.slot_sets import WORD
 from freshrec.online_models.model import FeedbackBatch, Model, Resolved
-from freshrec.online_models.structures.kernels import kernel, resized
+from freshrec.online_models.structures.array_file import with_room
+from freshrec.online_models.structures.kernels import kernel
 from freshrec.online_models.structures.slots import NOBODY, State
 
 HALF_LIVES = (MINUTE, 5 * MINUTE, HOUR, DAY, 16 * DAY)
@@ -58,12 +59,14 @@ class Popularity(Model):
 
     def load(self, state: State, capacity: int) -> None:
         known = state["levels"]
-        levels = resized(known, capacity)
+        levels = with_room(known, capacity)
         levels[len(known) :] = COLD
         leaders = np.zeros((len(HALF_LIVES), LEADERS), np.int32)
         ranks = np.zeros(levels.shape, np.int16)
         for scale, column in enumerate(known.T):
             warm = np.flatnonzero(column > COLD)
+            if len(warm) > LEADERS:  # so that few are sorted
+                warm = warm[column[warm] >= np.partition(column[warm], -LEADERS)[-LEADERS]]
             best = warm[np.argsort(-column[warm], kind="stable")[:LEADERS]]
             leaders[scale, : len(best)] = best
             ranks[best, scale] = np.arange(1, len(best) + 1)

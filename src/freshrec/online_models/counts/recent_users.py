@@ -14,6 +14,7 @@ from freshrec.core.settings.models import UserCFSettings
 from freshrec.online_models.changes import AnyChange, UserDeletion, UserMerge
 from freshrec.online_models.model import FeedbackBatch, Model, Resolved
 from freshrec.online_models.structures.arena import Arena, ArenaArrays
+from freshrec.online_models.structures.array_file import with_room
 from freshrec.online_models.structures.field_times import Moment
 from freshrec.online_models.structures.kernels import kernel, prefetch, resized
 from freshrec.online_models.structures.slots import (
@@ -104,16 +105,17 @@ class RecentUsers(Model):
         visits["item"] = new_slot[visits["item"]]
 
     def dump(self, size: int) -> State:
-        people = self._users[: len(self.slots)]
-        visits = self._visits[: len(self.slots)][self._filled(people)]
+        people, visits = self._users[: len(self.slots)], self._visits[: len(self.slots)]
         return self.slots.dump() | self.by_item.dump(size) | {"people": people, "visits": visits}
 
     def load(self, state: State, capacity: int) -> None:
         self.slots.load(state)
         self.by_item.load(state, capacity)
         self._users = resized(state["people"], self.slots.capacity)
-        self._visits = np.zeros((self.slots.capacity, self._visits.shape[1]), VISIT)
-        self._visits[: len(self.slots)][self._filled(state["people"])] = state["visits"]
+        if (visits := state["visits"]).ndim == 1:  # format 1 stored only the filled places
+            visits = np.zeros((len(self.slots), self._visits.shape[1]), VISIT)
+            visits[self._filled(state["people"])] = state["visits"]
+        self._visits = with_room(visits, self.slots.capacity)
 
     def _add(self, user: int, visits: np.ndarray) -> None:
         self._arrive(np.array([(user, item, time) for item, time in visits.tolist()], _ARRIVAL))

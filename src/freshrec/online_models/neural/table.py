@@ -17,7 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.online_models.neural.bags import Bags
-from freshrec.online_models.structures.kernels import bulk_kernel, kernel, mix, resized
+from freshrec.online_models.structures.array_file import with_room
+from freshrec.online_models.structures.kernels import bulk_kernel, kernel, mix
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, Slots, State, admit, find
 
 INITIAL_LENGTH = 0.5
@@ -59,12 +60,12 @@ class Table:
         return self.slots.dump() | {"vectors": self.arrays.vectors[:size], "squares": self.arrays.squares[:size]}
 
     def load(self, state: State) -> None:
-        """Copies what it is given."""
+        """Copies what it is given, but for mapped arrays that no other table has taken over."""
         self.slots.load(state)
         self._hold(state["vectors"], state["squares"], state["vectors"][:0], state["squares"][:0])
 
     def _hold(self, *arrays: np.ndarray) -> None:
-        self.arrays = TableArrays(self.slots.arrays, *(resized(array, self.slots.capacity) for array in arrays))
+        self.arrays = TableArrays(self.slots.arrays, *(with_room(array, self.slots.capacity) for array in arrays))
 
 
 @kernel

@@ -24,7 +24,7 @@ class Weights:
 
     @classmethod
     def loaded(cls, state: State, budget: int) -> Self:
-        """Shares no memory with `state`."""
+        """Shares no memory with other weights that were loaded from `state`."""
         table = Table(state["table.vectors"].shape[1], budget)
         table.load(under("table", state))
         return cls(table, {name: array.copy() for name, array in under("dense", state).items()})

@@ -87,7 +87,10 @@ class Index(NamedTuple):
         if not USES_FAISS:
             return cls._exact(_vectors_in(state["faiss"]))
         kind, effort, recall = state["facts"].tolist()
-        return cls(_faiss(threads).deserialize_index(state["faiss"]), KINDS[int(kind)], int(effort), recall)._tuned()
+        faiss, stored = _faiss(threads), state["faiss"]
+        searcher = faiss.read_index(faiss.ZeroCopyIOReader(faiss.swig_ptr(stored), stored.size))
+        searcher.referenced_objects = [stored]  # it searches these bytes where they lie, so processes can share them
+        return cls(searcher, KINDS[int(kind)], int(effort), recall)._tuned()
 
     @classmethod
     def _exact(cls, vectors: np.ndarray) -> Self:

@@ -9,6 +9,7 @@ from freshrec.core.settings.neural import EmbeddingSettings
 from freshrec.online_models.counts.click_prior import SCALES, fill_click_priors, weigh_scales
 from freshrec.online_models.counts.popularity import COLD
 from freshrec.online_models.neural.weights import Weights, prefixed, under
+from freshrec.online_models.structures.array_file import with_room
 from freshrec.online_models.structures.kernels import counter, kernel, resized
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, Slots, State, admit, renumbering
 from freshrec.recall.catalogue_snapshot import CatalogueSnapshot, ItemContent, chunks
@@ -70,12 +71,14 @@ class Space:
                 index = Index.build(vectors[chosen], lambda: as_queries(users(), 1), self._settings)
                 self.partitions[name] = IndexPartition(index, keys[chosen])
 
-    def catch_up(self, catalogue: CatalogueSnapshot) -> None:
-        """Embeds the items whose content is not what it has seen."""
+    def catch_up(self, catalogue: CatalogueSnapshot, most: int | None = None) -> np.ndarray:
+        """Embeds the items whose content is not what it has seen, or the `most` newest. Returns the others' keys."""
         slots = np.flatnonzero(self._digests[self._slots.find(catalogue.keys)] != catalogue.digests)
-        slots = np.intersect1d(slots, catalogue.visible(), assume_unique=True)
+        slots = slots[np.isin(slots, catalogue.visible(), kind="table")]
+        left, slots = np.split(slots, [0 if most is None else max(len(slots) - most, 0)])
         for part in chunks(len(slots)):
             self.put(catalogue.keys[slots[part]], catalogue.content(slots[part]))
+        return catalogue.keys[left]
 
     def put(self, keys: np.ndarray, content: ItemContent) -> None:
         """Embeds new or changed items with this version's towers."""
@@ -112,19 +115,22 @@ class Space:
         return item_tower(item_sums(self.weights, keys, contents), self.length > 0)
 
     def _fill(self, keys: np.ndarray, vectors: np.ndarray, digests: np.ndarray, clicks: np.ndarray) -> None:
+        """`vectors` may begin with the row of `NOBODY`, as stored ones do, and then need not be copied."""
+
         def after_nobody(array: np.ndarray) -> np.ndarray:
             return np.concatenate([np.zeros((1, *array.shape[1:]), array.dtype), array])
 
         self._slots.load({"key": after_nobody(keys), "active": np.zeros(len(keys) + 1, np.int64)})
         clicks, late = clicks.astype(np.float32), np.zeros(MAX_LATE, np.int32)
-        arrays = SpaceArrays(self._slots.arrays, after_nobody(vectors), after_nobody(clicks), late, counter())
+        vectors = vectors if len(vectors) > len(keys) else after_nobody(vectors)
+        arrays = SpaceArrays(self._slots.arrays, vectors, after_nobody(clicks), late, counter())
         self._hold(arrays, after_nobody(digests))
-        rows = slice(1, len(keys) + 1)
+        rows = slice(len(keys) + 1)
         self._built = {"keys": keys, "vectors": self.arrays.vectors[rows], "digests": digests, "clicks": clicks}
 
     def _hold(self, arrays: SpaceArrays, digests: np.ndarray) -> None:
         capacity = self._slots.capacity
-        vectors, clicks = resized(arrays.vectors, capacity), resized(arrays.clicks, capacity)
+        vectors, clicks = with_room(arrays.vectors, capacity), resized(arrays.clicks, capacity)
         self.arrays = arrays._replace(slots=self._slots.arrays, vectors=vectors, clicks=clicks)
         self._digests = resized(digests, capacity)
 

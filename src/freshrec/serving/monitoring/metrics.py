@@ -69,7 +69,7 @@ class ServerMetrics(Collector):
         self._refusals[status] += 1
 
     def own_figures(self) -> Figures:
-        counts: Counter[tuple[Any, ...]] = Counter({("cpu",): time.process_time()})  # type: ignore[dict-item]
+        counts: Counter[tuple[Any, ...]] = Counter({("cpu",): time.process_time()})
         for kind, histograms in self._seconds.items():
             for stage, histogram in zip(_TIMED, histograms, strict=True):
                 counts.update({("seconds", kind, stage, place): n for place, n in enumerate(histogram) if n})

@@ -69,13 +69,13 @@ class ModelManager:
         trainings = []
         for trainer, served in self._kinds:
             version = self._stored(trainer.name)
-            if self._mode != "elsewhere":
-                trainings.append(training.TrainingLoop(trainer(self._settings), version and version.state))
             if self._mode != "dedicated":
                 model = models.attachments[served.name] = served(models, self._settings, self._lock, self._replays)
                 models.listeners.append(model.record)
                 model.install(version)
                 self.served = self.served | {served.name: model}
+            if self._mode != "elsewhere":
+                trainings.append(training.TrainingLoop(trainer(self._settings), version and version.state))
         if trainings:
             rest = _REST[self._mode]
             self.schedule = Schedule(trainings, self._settings, models, self._store, self._lock, rest, self._stop)
