@@ -1,29 +1,34 @@
 """The demo's simulated site. It uses the server as a real one would, over HTTP."""
 
+import re
 import time
 from collections.abc import Iterator
 
 import click
 
 from freshrec.client import Client
-from freshrec.core.assignment import variant_of
+from freshrec.core.errors import InputError
 from freshrec.core.queries import Entry
 from freshrec.core.times import HOUR
-from freshrec.simulator import Simulator, World
+from freshrec.simulator import Shop, World
 
 VISITS_A_SECOND = 40  # at most
 HISTORY_EVENTS = 6000
 LIST_LENGTH = 8
 BAD_EVENT_EVERY = 1000  # visits; so that the dashboard has a rejection to show
-EXPERIMENT, VARIANTS = "demo", {"personal": 3.0, "most-read": 1.0}
+SCENARIOS: dict[str, dict] = {"most-read": {"n": LIST_LENGTH, "channels": ["trending"]}, "personal": {"n": LIST_LENGTH}}
+EXPERIMENT, WEIGHTS = "demo", {"most-read": 1.0, "personal": 3.0}
 NEW_USER = "newcomer"
 
 
 class SimulatedSite:
     def __init__(self, client: Client, seed: int) -> None:
         self._client = client
-        self._simulator = Simulator(World(seed=seed, start=time.time() - HOUR))
+        self._simulator = Shop(World(seed=seed, start=time.time() - HOUR))
         self.visits = 0
+        for name, definition in SCENARIOS.items():
+            client.put_scenario(name, definition)
+        client.put_experiment(EXPERIMENT, WEIGHTS)
 
     def load_history(self) -> int:
         chunks = (*self._simulator.catalogue(), *self._simulator.stream(HISTORY_EVENTS))
@@ -49,11 +54,14 @@ class SimulatedSite:
     def visit(self) -> None:
         """One visitor gets a list from their side of an A/B test, and reacts to it."""
         user, _, context, arrivals = self._simulator.visit(at=time.time())
-        variant = variant_of(EXPERIMENT, VARIANTS, user)
-        ask = self._client.recommend if variant == "personal" else self._client.trending
-        result = ask(user=user, n=LIST_LENGTH, context=context)
-        shown = [entry.item for entry in result.items]
-        reaction = self._simulator.react(user, shown, result.request, context, scenario=EXPERIMENT, variant=variant)
+        try:
+            result = self._client.recommend(user, context=context, scenario=EXPERIMENT)
+            labels = {"scenario": EXPERIMENT, "variant": result.variant}
+        except InputError:  # the experiment was deleted in the console
+            result, labels = self._client.recommend(user, n=LIST_LENGTH, context=context), {}
+        # The simulator knows only its own items, and others can be sent from the API's reference.
+        shown = [entry.item for entry in result.items if re.fullmatch(r"a\d{1,9}", entry.item)]
+        reaction = self._simulator.react(user, shown, result.request, context, **labels)
         events = arrivals + reaction
         if self.visits % BAD_EVENT_EVERY == 0:
             events.append({"type": "clik", "user": user, "item": "a1"})

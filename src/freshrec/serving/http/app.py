@@ -20,6 +20,7 @@ from freshrec.core.errors import FreshrecError, InputError, unknown
 from freshrec.core.queries import Kind
 from freshrec.serving.http.access import Refusal, Right
 from freshrec.serving.http.audience_routes import audience_route
+from freshrec.serving.http.catalogue_routes import catalogue_routes
 from freshrec.serving.http.definition_routes import definition_routes
 from freshrec.serving.http.diagnostic_routes import diagnostic_routes
 from freshrec.serving.http.limits import held_body
@@ -56,6 +57,7 @@ def make_app(service: Service, more_routes: Sequence[HTTPRouteHandler] = ()) -> 
             *(_query_route(service, kind) for kind in get_args(Kind)),
             *_data_routes(service),
             audience_route(service, _json),
+            *catalogue_routes(service, _json),
             *_operation_routes(service),
             *diagnostic_routes(service, lambda request, *known: _authorise(service, request, "admin", *known), _json),
             *(route for table in get_args(Table) for route in definition_routes(service, table, as_admin, _json)),

@@ -134,11 +134,14 @@ def openapi() -> Schema:
     page = {"type": "object", "required": ["items"], "properties": {"items": _IDS | {"maxItems": ITEMS_A_PAGE}}}
     after = _parameter("after", {"type": "string"}, "The last id of the page before.")
     size = _parameter("n", {"type": "integer", "minimum": 1, "maximum": ITEMS_A_PAGE}, "How many ids.")
+    wanted = _parameter("text", _TEXT, "Words of an id or a title."), _parameter("item", _IDS, "Ids, in place of text.")
     metrics = _guarded("metrics", "Prometheus metrics.", record)
     metrics["responses"]["200"]["content"] = {"text/plain": {}}
     readiness = {"200": _answer("Loaded and caught up.", health), "503": _answer("Not yet.", health)}
     operations = {
         "/v1/items": _guarded("admin", "The ids of the visible catalogue, in order.", page, after, size),
+        "/v1/titles": _guarded("admin", "Finds items, hidden ones too, or gives their titles.", record, *wanted),
+        "/v1/fields": _guarded("admin", "The fields of a sample of the items, with their common values.", record),
         "/v1/variants": _guarded("admin", "Each experiment's variants, against its baseline.", record),
         "/v1/status": _guarded("admin", "All that the dashboard shows.", record),
         "/v1/history": _guarded("admin", "Traffic, latency, clicks and value over time.", history, span),

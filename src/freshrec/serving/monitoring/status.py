@@ -11,6 +11,9 @@ from prometheus_client import ProcessCollector
 
 from freshrec.core.assignment import Experiments
 from freshrec.core.errors import FreshrecError
+from freshrec.core.intake import Rejection
+from freshrec.core.settings import Settings
+from freshrec.recall.retriever import channel_names
 from freshrec.serving.monitoring.experiments import variant_report
 from freshrec.serving.monitoring.plugins import plugin_statuses
 from freshrec.serving.monitoring.revenue import Totals, conversion_totals
@@ -18,7 +21,7 @@ from freshrec.streams.runtime.protocol import Runtime
 
 STORE_INTERVAL = 10.0  # seconds between counts of the store's users, since counting a large store is slow
 STORE_TIMEOUT = 1.0
-SHOWN_REJECTIONS = 20
+SHOWN_REJECTIONS, SHOWN_OF_EACH_KIND = 20, 3
 T = TypeVar("T")
 
 
@@ -79,7 +82,8 @@ class StatusReader:
         self._runtime = runtime
         self._process = ProcessCollector(registry=None)
         self._stored = CachedRead(self._measure_store, STORE_INTERVAL)
-        self._rejections = CachedRead(lambda: runtime.store.rejections()[:SHOWN_REJECTIONS], 0)
+        self._rejections = CachedRead(lambda: latest_rejections(runtime.store.rejections()), 0)
+        self._configured = _configured(runtime.settings)
 
     def status(self) -> Status:
         settings = self._runtime.settings
@@ -126,12 +130,34 @@ class StatusReader:
             "quality": status.quality,
             "attachments": status.attachments,
             "usage": {name: each._asdict() for name, each in usage.items()},
+            "configured": self._configured,
         }
 
     def _measure_store(self) -> dict[str, Usage]:
         store = self._runtime.store
         users = Usage(store.count("recent"), self._runtime.settings.limits.users)
         return {"stored_users": users, "store_bytes": Usage(*store.size())}
+
+
+def latest_rejections(kept: list[Rejection]) -> list[Rejection]:
+    """The latest of all, and the latest few of each kind, so that a flood of one kind hides no other."""
+    seen: Counter[str] = Counter()
+    shown = []
+    for place, rejection in enumerate(kept):
+        seen[rejection.kind] += 1
+        if place < SHOWN_REJECTIONS or seen[rejection.kind] <= SHOWN_OF_EACH_KIND:
+            shown.append(rejection)
+    return shown
+
+
+def _configured(settings: Settings) -> dict[str, list[str]]:
+    """The names that the config gives, which the console's forms offer."""
+    return {
+        "channels": channel_names(settings),
+        "feedback_types": [kind for kind, weight in settings.weights.items() if weight > 0],
+        "scenarios": list(settings.scenarios),
+        "experiments": list(settings.experiments),
+    }
 
 
 def variants_of(runtime: Runtime) -> list[dict]:
