@@ -5,7 +5,6 @@ A short history lacks many of its topic's terms, so it borrows those of items th
 """
 
 import math
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -27,6 +26,7 @@ MAX_CHARACTERS = 160
 RARE = 0.02  # a term on less than this share of the catalogue counts little more than one on this share
 VECTOR_WEIGHT = 3.0  # of a cosine, against the terms
 _BUCKETS = 1 << 16
+_CACHED_TITLES = 1 << 13
 _USER, _CATALOGUE = range(2)
 
 
@@ -35,6 +35,7 @@ class _Title(msgspec.Struct):
 
 
 _decode = msgspec.msgpack.Decoder(_Title).decode
+_title_words: dict[int, bytes] = {}  # by the digest of an item's fields
 
 
 class Documents(NamedTuple):
@@ -76,13 +77,17 @@ def _with_neighbours(models: SharedModels, liked: np.ndarray) -> tuple[np.ndarra
 
 
 def _documents(models: SharedModels, slots: np.ndarray) -> Documents:
-    words = list(map(_title_words, map(models.fields.packed.__getitem__, slots.tolist())))
+    digests = models.fields.digests[slots].tolist()
+    if len(_title_words) > _CACHED_TITLES:
+        _title_words.clear()
+    words: list[Any] = list(map(_title_words.get, digests))
+    for place in [place for place, each in enumerate(words) if each is None] if None in words else ():
+        words[place] = _title_words[digests[place]] = _read_title(models.fields.packed[slots[place]])
     ends = np.fromiter(map(len, [b"", *words]), np.int64).cumsum() // 2
     return Documents(slots, np.frombuffer(b"".join(words), np.uint16), ends)
 
 
-@lru_cache(1 << 13)
-def _title_words(packed: bytes | None) -> bytes:
+def _read_title(packed: bytes | None) -> bytes:
     title = " ".join(map(as_text, values_of(_decode(packed).title))) if packed else ""
     return keys_of(sorted(set(terms_of(title[:MAX_CHARACTERS])))).astype(np.uint16).tobytes()
 

@@ -32,6 +32,7 @@ from freshrec.recall.two_tower.user_vector import own_cells, user_inputs, user_v
 SEARCHED = {"warm": 64, "cold": 16}  # results from each index, for a short list
 LEADERS = 32  # of each half-life, scored beside them: the index knows only the popularity at its build
 MOST_SCORED = 3000  # without the index, behind a narrow filter
+DEEPER = 8  # times as many are searched where too few of the first are eligible
 COLD_SHARE = 5  # one offer in this many goes to an item with no feedback
 SUPPLIED = Signal("near in supplied embedding", likeness=1)
 _CHANCE, _LONG_RUN_CHANCE, _NEARNESS, _SUPPLIED = range(4)
@@ -55,12 +56,29 @@ class EmbeddingView(NamedTuple):
     column: int
 
 
+class _Search:
+    """One request's search of the indexes. It goes at least `least` deep, so that it need not scan them again."""
+
+    def __init__(self, space: Space, query: np.ndarray, least: int) -> None:
+        self._space, self._query, self._least, self._depth = space, query, least, 0
+        self._found: dict[str, np.ndarray] = {}
+
+    def keys(self, depth: int) -> np.ndarray:
+        """The -1 of an index that ran short names its last item, which does no harm."""
+        if depth > self._depth:
+            self._depth = max(depth, self._least)
+            for name, (index, keys) in self._space.partitions.items():
+                self._found[name] = keys[index.search(self._query, self._depth * SEARCHED[name])[0]]
+        return np.concatenate([_NO_KEYS, *(keys[: depth * SEARCHED[name]] for name, keys in self._found.items())])
+
+
 class EmbeddingState(NamedTuple):
     """What the channel keeps for one request."""
 
     supplied: SuppliedVectors | None = None  # set if the request starts from a set of items
-    space: Space | None = None  # set, with `view`, if the towers have something to go on
+    space: Space | None = None  # set, with the rest, if the towers have something to go on
     view: EmbeddingView | None = None
+    search: _Search | None = None
 
 
 class Embedding(Channel):
@@ -89,15 +107,17 @@ class Embedding(Channel):
         user.query[0, :-1], user.query[0, -1] = vector, weight
         weigh_scales(popularity, models.latest, len(models.catalogue), user.scales)
         view = EmbeddingView(user, space.arrays, slots, popularity, self.column)
-        request.channel_state[self.name] = EmbeddingState(supplied, space, view)
+        may_deepen = len(request.eligibility.arrays.ranges) and len(space) >= self.settings.embedding.exact_below
+        search = _Search(space, user.query, DEEPER if may_deepen else 1)
+        request.channel_state[self.name] = EmbeddingState(supplied, space, view, search)
         # For an unknown user the most popular items are enough.
-        found = _search(space, user.query, 1) if len(request.liked) or len(own) else _NO_KEYS
+        found = search.keys(1) if len(request.liked) or len(own) else _NO_KEYS
         _gather(view, found, new_heap(SEARCHED["cold"], -math.inf), request.candidate_set.arrays)
 
     def offer(self, request: RequestContext, k: int) -> None:
         """Searches deeper while too few items are eligible, and at last scores the most popular eligible items."""
         candidate_set, eligibility = request.candidate_set, request.eligibility
-        supplied, space, view = request.channel_state[self.name]
+        supplied, space, view, search = request.channel_state[self.name]
         for nearest in supplied.nearest(request.liked["slot"], k, eligibility) if supplied else ():
             candidate_set.offer(nearest, eligibility.arrays, self.bit)
         if space is None:
@@ -118,18 +138,18 @@ class Embedding(Channel):
                 self.bit,
             )
 
-        for depth in (first, 8 * first):
+        for depth in (first, DEEPER * first):
             if depth > first and len(eligibility.pool()) <= MOST_SCORED:
                 break
             if depth > 1:
-                _widen(view, _search(space, view.user.query, depth), candidate_set.arrays)
+                _widen(view, search.keys(depth), candidate_set.arrays)
             if offer(least=k):
                 return
         _widen(view, view.catalogue.key[most_popular(view.popularity, eligibility, MOST_SCORED)], candidate_set.arrays)
         offer(least=0)
 
     def score(self, request: RequestContext, candidates: Candidates) -> None:
-        supplied, _, view = request.channel_state[self.name]
+        supplied, _, view, _ = request.channel_state[self.name]
         if view is not None:
             _score(view, candidates)
         if supplied:
@@ -137,18 +157,12 @@ class Embedding(Channel):
 
     def matches(self, request: RequestContext) -> tuple[np.ndarray, np.ndarray]:
         """Returns the slots that the query tower finds for a gathered request's text, and the relevance of each."""
-        _, space, view = request.channel_state[self.name]
+        _, space, view, _ = request.channel_state[self.name]
         if space is None:
             return np.zeros(0, np.int32), np.zeros(0)
         keys, relevance = learned_matches(space, request.text or "", view.user.query[0, :-1])
         slots = self.models.catalogue.slots.find(keys)
         return slots[slots != NOBODY], relevance[slots != NOBODY]
-
-
-def _search(space: Space, query: np.ndarray, depth: int) -> np.ndarray:
-    """Returns item keys. The -1 of an index that ran short names its last item, which does no harm."""
-    found = [keys[index.search(query, depth * SEARCHED[name])[0]] for name, (index, keys) in space.partitions.items()]
-    return found[0] if len(found) == 1 else np.concatenate([_NO_KEYS, *found])
 
 
 @kernel

@@ -158,7 +158,8 @@ def _inverted(faiss: ModuleType, vectors: np.ndarray) -> Any:
     means = faiss.Kmeans(width - 1, lists, niter=8, max_points_per_centroid=40, min_points_per_centroid=1)
     means.train(directions)
     assigned = means.assign(directions)[1]
-    assigned[np.argpartition(-vectors[:, -1], size // _HEAD)[: size // _HEAD]] = lists
+    head = size // _HEAD if np.ptp(vectors[:, -1]) else 1  # where none is more popular, it would only slow a search
+    assigned[np.argpartition(-vectors[:, -1], head)[:head]] = lists
     popularity = np.bincount(assigned, vectors[:, -1]) / np.bincount(assigned).clip(min=1)
     centres = np.column_stack([np.vstack([means.centroids, np.zeros(width - 1)]), popularity])
     centres[lists, -1] = 1e6
