@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +11,15 @@ from freshrec.core.filters import Condition
 from freshrec.online_models.catalogue.fields import NUMBER, TIME
 from freshrec.online_models.catalogue.item_row import DATED, DELETED, DESCRIBED, HIDDEN, PUBLIC
 from freshrec.online_models.catalogue.list_fields import ListFields
-from freshrec.online_models.catalogue.slot_sets import slots_in
+from freshrec.online_models.catalogue.slot_sets import has_slot, slots_in
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.kernels import kernel, prefetch
 from freshrec.online_models.structures.slots import NOBODY
 from freshrec.recall.compiled_filter import ACCEPT, ANY_TEXT, compile_filter
 from freshrec.recall.filter_index import FilterIndex
+
+_NO_POOL = np.zeros(0, np.uint64)
 
 
 class EligibilityArrays(NamedTuple):
@@ -30,6 +32,8 @@ class EligibilityArrays(NamedTuple):
     published_by: float
     fields: ArenaArrays
     ranges: np.ndarray
+    pool: np.ndarray = _NO_POOL  # once it is known, the bitmap of `Eligibility.pool`
+    is_pool_exact: bool = False  # whether all in it meet the filter, so that their fields need not be read
 
 
 class ExclusionMask:
@@ -75,25 +79,25 @@ class Eligibility:
 
     def allows_given(self, slots: np.ndarray) -> np.ndarray:
         """Checks items that the caller names itself. `NOBODY` stands for an item with no fields."""
-        return _judged(self.arrays._replace(forbidden=HIDDEN | DELETED), slots)
+        return _judged(self._without_pool(forbidden=HIDDEN | DELETED), slots)
 
     def matches(self, conditions: Sequence[Condition], slots: np.ndarray) -> np.ndarray:
         """Which of some allowed items also meet other conditions."""
         ranges = compile_filter(conditions, self._models.fields, self.arrays.now)
-        return _judged(self.arrays._replace(forbidden=0, ranges=ranges), slots)
+        return _judged(self._without_pool(forbidden=0, ranges=ranges), slots)
 
     def for_list(self, fields: ListFields) -> "Eligibility":
         """Returns a check that takes indexes into a list in place of slots, and reads the list's fields."""
         check, barred = copy(self), self.arrays.barred[fields.slots]
         items = fields.restrict(self.arrays.items[fields.slots])
-        check.arrays = self.arrays._replace(items=items, barred=barred, fields=fields.arrays)
+        check.arrays = self._without_pool(items=items, barred=barred, fields=fields.arrays)
         return check
 
     def narrowed(self, conditions: Sequence[Condition]) -> "Eligibility":
         """Returns a check that also requires other conditions."""
         check = copy(self)
         check._conditions, check._pool, check._pool_bits = [*self._conditions, *conditions], None, None
-        check.arrays = self.arrays._replace(
+        check.arrays = self._without_pool(
             ranges=compile_filter(check._conditions, self._models.fields, self.arrays.now)
         )
         return check
@@ -105,14 +109,24 @@ class Eligibility:
         return self._pool
 
     def pool_bits(self) -> np.ndarray:
-        """The same slots as a bitmap; see `slot_sets`."""
+        """The same slots as a bitmap; see `slot_sets`. From then on the check uses it, and so is quicker."""
         if self._pool_bits is None:
-            self._pool_bits = self._index().find(self._conditions)
+            self._pool_bits, is_exact = self._index().find(self._conditions)
+            if self._conditions:
+                self.arrays = self.arrays._replace(pool=self._pool_bits, is_pool_exact=is_exact)
         return self._pool_bits
 
     def is_narrow(self) -> bool:
-        """Whether there is a filter, and its pool is quick to find."""
-        return bool(self._conditions) and self._index().is_quick(self._conditions)
+        """Whether there is a filter, and its pool is known or quick to find."""
+        return bool(self._conditions) and (self._pool_bits is not None or self._index().is_quick(self._conditions))
+
+    def screened(self, slots: np.ndarray) -> np.ndarray:
+        """The slots, without those that are already known to fail the filter."""
+        bits = self.arrays.pool
+        return slots[bits[slots >> 6] >> (slots & 63).astype(np.uint64) & 1 > 0] if len(bits) else slots
+
+    def _without_pool(self, **changes: Any) -> EligibilityArrays:
+        return self.arrays._replace(pool=_NO_POOL, is_pool_exact=False, **changes)
 
     def _index(self) -> FilterIndex:
         return FilterIndex(self._models.fields, len(self._models.catalogue), self.arrays.now)
@@ -132,6 +146,8 @@ def prefetch_item(eligibility: EligibilityArrays, slot: int) -> None:
 
 @kernel
 def allows(eligibility: EligibilityArrays, slot: int) -> bool:
+    if len(eligibility.pool) and not has_slot(eligibility.pool, slot):
+        return False
     item = eligibility.items[slot]
     if eligibility.barred[slot] == eligibility.stamp or item["expires"] <= eligibility.now:
         return False
@@ -139,7 +155,7 @@ def allows(eligibility: EligibilityArrays, slot: int) -> bool:
         return False
     if item["flags"] & DATED and item["published"] > eligibility.published_by:
         return False
-    head, place = eligibility.fields.heads[slot], len(eligibility.ranges) - 1
+    head, place = eligibility.fields.heads[slot], ACCEPT if eligibility.is_pool_exact else len(eligibility.ranges) - 1
     while place >= 0:
         span, found = eligibility.ranges[place], False
         for index in range(head["start"], head["start"] + head["size"]):
@@ -155,6 +171,7 @@ def allows(eligibility: EligibilityArrays, slot: int) -> bool:
 def _judge(eligibility: EligibilityArrays, slots: np.ndarray, allowed: np.ndarray) -> None:
     for index in range(len(slots)):
         prefetch_item(eligibility, slots[min(index + 16, len(slots) - 1)])
-        prefetch(eligibility.fields.heads, slots[min(index + 16, len(slots) - 1)])
-        prefetch(eligibility.fields.cells, eligibility.fields.heads[slots[min(index + 8, len(slots) - 1)]]["start"])
+        if len(eligibility.ranges) and not eligibility.is_pool_exact:
+            prefetch(eligibility.fields.heads, slots[min(index + 16, len(slots) - 1)])
+            prefetch(eligibility.fields.cells, eligibility.fields.heads[slots[min(index + 8, len(slots) - 1)]]["start"])
         allowed[index] = allows(eligibility, slots[index])

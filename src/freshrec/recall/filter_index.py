@@ -25,14 +25,15 @@ class _Lookup(NamedTuple):
 
 
 class FilterIndex:
-    """`size` is the number of slots in the catalogue."""
+    """`size` is the number of slots in the catalogue. Each filter needs one of its own."""
 
     def __init__(self, fields: ItemFields, size: int, now: float) -> None:
         self._fields, self._size, self._now = fields, size, now
+        self._is_exact = True
 
-    def find(self, conditions: Sequence[Condition]) -> np.ndarray:
-        """A bitmap that has every item which meets the conditions, and others only where those are quick to check."""
-        return self._meeting_all(self._lookups(conditions))
+    def find(self, conditions: Sequence[Condition]) -> tuple[np.ndarray, bool]:
+        """A bitmap with every item that meets the conditions, and whether it has no others."""
+        return self._meeting_all(self._lookups(conditions)), self._is_exact
 
     def is_quick(self, conditions: Sequence[Condition]) -> bool:
         lookups = self._lookups(conditions)
@@ -60,6 +61,7 @@ class FilterIndex:
         bits = all_slots(self._size)
         for lookup in lookups:
             if lookup.size > QUICK and lookup.size > CHECK_COST * count_slots(bits):
+                self._is_exact = False
                 break
             bits &= self._meeting(lookup)
         return bits

@@ -19,7 +19,7 @@ from freshrec.online_models.structures.kernels import kernel, prefetch
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, find
 from freshrec.recall.candidates import SPARE, CandidateArrays, Candidates, touch
 from freshrec.recall.channel import Channel, Signal
-from freshrec.recall.eligibility import EligibilityArrays, allows
+from freshrec.recall.eligibility import EligibilityArrays, allows, prefetch_item
 from freshrec.recall.loaded_model import LoadedTowers
 from freshrec.recall.most_popular import most_popular
 from freshrec.recall.request import RequestContext
@@ -249,6 +249,7 @@ def _offer(
     """Offers up to `cold` items with no feedback, then the best others. Offers nothing unless there are `least`."""
     allowed = 0
     for row in range(1, candidate_set.size[0]):
+        prefetch_item(eligibility, candidate_set.slots[min(row + 16, candidate_set.size[0] - 1)])
         slot, score = candidate_set.slots[row], candidate_set.signals[row, view.column + signal]
         if candidate_set.signals[row, view.column] > 0 and allows(eligibility, slot):
             allowed += 1

@@ -64,7 +64,7 @@ class Tags(Channel):
         while postings:
             slots = np.frombuffer(b"".join([each[-depth:] for each in postings]), np.int32)
             is_all = len(slots) > SEARCHED_TAGS * max(SEARCHED_ITEMS, k) and len(eligibility.pool()) < len(slots)
-            slots = eligibility.pool() if is_all else np.sort(slots)
+            slots = eligibility.pool() if is_all else np.sort(eligibility.screened(slots))
             offered = _offer(view, slots, new_heap(k), candidate_set.arrays, eligibility.arrays, self.bit)
             if is_all or offered >= k or depth >= min(max(map(len, postings)), 16 * SEARCHED_ITEMS):
                 return

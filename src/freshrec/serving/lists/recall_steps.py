@@ -47,6 +47,8 @@ def from_channels(
 ) -> RecallStep:
     """Recalls the channels' offers and the pinned items. With `pad`, the fallback fills a short list."""
     recall, request = context.scorer.recall, context.request
+    if request.eligibility.is_narrow():
+        request.eligibility.pool_bits()  # the channels will check thousands of items
 
     def step(depth: int) -> Recalled:
         if reserved.pins:
