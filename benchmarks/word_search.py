@@ -12,6 +12,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import click
+import msgspec
 import numpy as np
 import tantivy
 
@@ -38,7 +39,7 @@ class Freshrec:
 
     def put(self, number, title):
         self.models.word_index.update(number + 1, {"title": title})
-        self.models.fields.put(number + 1, {"title": title})
+        self.models.fields.packed[number + 1] = msgspec.msgpack.encode({"title": title})
 
     def search(self, text, k):
         eligibility = Eligibility(self.models, False, self.mask, 0.0, ())

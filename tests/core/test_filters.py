@@ -95,6 +95,7 @@ def pool_of(recommender, wanted):
 
 def test_a_wide_condition_beside_a_narrow_one_is_left_to_the_check(monkeypatch):
     monkeypatch.setattr(filter_index, "QUICK", 10)
+    monkeypatch.setattr(filter_index, "CHECK_COST", 10)
     recommender = ingested([item(f"i{n}", price=n, shelf=n % 100) for n in range(200)])
     wanted = {"price": {"gte": 100}, "shelf": 7}
     assert (pool_of(recommender, wanted), ids(recommender.trending(filter=wanted))) == ({"i7", "i107"}, ["i107"])

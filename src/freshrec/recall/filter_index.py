@@ -11,7 +11,7 @@ from freshrec.online_models.catalogue.slot_sets import add_slots, all_slots, cou
 from freshrec.recall.compiled_filter import ANY_TEXT, spans_of
 
 QUICK = 100_000  # index entries that are read in about a tenth of a plain query's time
-CHECK_COST = 32  # of one item's eligibility check, in index entries
+CHECK_COST = 256  # of all the checks that a query makes of one item, in index entries
 
 
 class _Lookup(NamedTuple):

@@ -23,6 +23,7 @@ MEASURED_DEPTH = 100
 _LSH_BITS = 256
 _LINKS = 24
 _HEAD = 64  # one item in this many is among the most popular
+_PLAIN_HEAD = 512  # where none is more popular, that list only keeps a search from running short
 _READ_VECTORS = """
 import io, sys, faiss, numpy
 index, file = faiss.deserialize_index(numpy.frombuffer(sys.stdin.buffer.read(), numpy.uint8)), io.BytesIO()
@@ -158,7 +159,7 @@ def _inverted(faiss: ModuleType, vectors: np.ndarray) -> Any:
     means = faiss.Kmeans(width - 1, lists, niter=8, max_points_per_centroid=40, min_points_per_centroid=1)
     means.train(directions)
     assigned = means.assign(directions)[1]
-    head = size // _HEAD if np.ptp(vectors[:, -1]) else 1  # where none is more popular, it would only slow a search
+    head = size // _HEAD if np.ptp(vectors[:, -1]) else min(size // _HEAD, _PLAIN_HEAD)
     assigned[np.argpartition(-vectors[:, -1], head)[:head]] = lists
     popularity = np.bincount(assigned, vectors[:, -1]) / np.bincount(assigned).clip(min=1)
     centres = np.column_stack([np.vstack([means.centroids, np.zeros(width - 1)]), popularity])
