@@ -73,7 +73,8 @@ class CatalogueSnapshot:
         self._field_digests = models.fields.digests[: self.size].copy()
         self.popularity, self.latest = models.popularity.arrays, models.latest
         text = models.text_vectors.serving
-        self._text, self._text_kind = (text.table.frozen(), text.kind) if text else (None, 0)
+        self._text: VectorRows | None = text.table.frozen() if text else None
+        self._text_kind = text.kind if text else 0
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         slots = self._slots.find(keys.ravel()).reshape(keys.shape)
