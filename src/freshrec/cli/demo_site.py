@@ -9,11 +9,10 @@ import click
 from freshrec.client import Client
 from freshrec.core.errors import InputError
 from freshrec.core.queries import Entry
-from freshrec.core.times import HOUR
 from freshrec.simulator import Shop, World
 
 VISITS_A_SECOND = 40  # at most
-HISTORY_EVENTS = 6000
+HISTORY_EVENTS, HISTORY_SECONDS = 6000, 1140  # those events take a little less than this time
 LIST_LENGTH = 8
 BAD_EVENT_EVERY = 1000  # visits; so that the dashboard has a rejection to show
 SCENARIOS: dict[str, dict] = {"most-read": {"n": LIST_LENGTH, "channels": ["trending"]}, "personal": {"n": LIST_LENGTH}}
@@ -24,7 +23,7 @@ NEW_USER = "newcomer"
 class SimulatedSite:
     def __init__(self, client: Client, seed: int) -> None:
         self._client = client
-        self._simulator = Shop(World(seed=seed, start=time.time() - HOUR))
+        self._simulator = Shop(World(seed=seed, start=time.time() - HISTORY_SECONDS))
         self.visits = 0
         for name, definition in SCENARIOS.items():
             client.put_scenario(name, definition)

@@ -30,6 +30,8 @@ def test_from_a_title_to_an_item_with_addresses_copying_and_back(page, open_cons
     page.goto("about:blank")
     page.goto(address)
     expect(page.locator("#fields")).to_contain_text("categorycode")
+    page.get_by_role("link", name="Show the list").click()
+    expect(page.locator("#similar")).to_contain_text("Tide tables")
 
 
 def test_a_users_list_is_explained_and_so_is_what_it_lacks(page, open_console):

@@ -53,7 +53,7 @@ function figure(row, { key, format }, baseline) {
     el("b", "", format(value)),
     " ",
     difference && pill(lift + word, tone),
-    low != null && el("small", "", `${format(low)} to ${format(high)}`),
+    low != null && el("small", "", `${format(low)} to ${format(format === percent ? Math.min(high, 1) : high)}`),
   ];
 }
 

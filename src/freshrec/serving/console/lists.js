@@ -13,7 +13,7 @@ export function itemLabel(item, titles) {
 
 export const itemsIn = (entries) => entries.flatMap((entry) => [entry.item, ...entry.explanation.because]);
 
-export function explainedList(entries, titles) {
+export function explainedList(entries, titles, scoreMeaning = "Chance of a click, times boosts") {
   const term = ([name, value]) => el("span", value > 0 ? "chip good" : "chip bad", `${name} ${signed(value, decimal)}`);
   const rows = entries.map(({ item, score, channels, explanation }, place) => [
     el("div", "ranked", el("span", "hint", String(place + 1)), itemLabel(item, titles)),
@@ -24,9 +24,9 @@ export function explainedList(entries, titles) {
   ]);
   const headings = [
     "Item",
-    ["Score", "Chance of a click, times boosts"],
+    ["Score", scoreMeaning],
     ["Channels", "What offered it"],
-    ["Because of", "History items that raised it"],
+    ["Because of", "The items that raised it"],
     ["Largest terms", "What raised or lowered the score most"],
   ];
   return [table(headings, rows, "The list is empty.", "stack explained"), entries.length > 0 && glossary(entries)];

@@ -158,7 +158,7 @@ function fieldsCard(fields) {
   );
 }
 
-export async function itemPage({ id = "" }) {
+export async function itemPage({ id = "", similar }) {
   const found = await ifFound(get("item", { item: id }));
   if (!found)
     return heading(["Item ", copyable(id)], "This item is unknown. No event has named it, or it was deleted.");
@@ -177,7 +177,12 @@ export async function itemPage({ id = "" }) {
       "div",
       "half column",
       fieldsCard(fields),
-      card({ id: "counts" }, "Lifetime counts", "The events that have named it.", details(counts)),
+      card(
+        { id: "counts" },
+        "Lifetime counts",
+        "The events that have named it.",
+        Object.keys(counts).length ? details(counts) : el("p", "", "None yet."),
+      ),
       card(
         "",
         "Is it in a user's list?",
@@ -196,5 +201,16 @@ export async function itemPage({ id = "" }) {
       "The items that the same users took, most similar first.",
       table(["Item", "Similarity"], rows, "None yet."),
     ),
+    card(
+      { id: "similar" },
+      "Similar items",
+      "The list that your site gets from /v1/similar. Showing it counts as a query.",
+      similar ? await similarList(id).catch(failure) : link("item", { id, similar: "1" }, "Show the list"),
+    ),
   ];
+}
+
+async function similarList(item) {
+  const { items } = await call("POST", "similar", { item, explain: true });
+  return explainedList(items, await titles(itemsIn(items)), "How alike it is");
 }

@@ -8,7 +8,8 @@ const USAGE = {
   visitors: ["Recent users", count],
   stored_users: ["Users in the store", count],
   store_bytes: ["Store", bytes],
-  memory_bytes: ["This process", bytes],
+  memory_bytes: ["Main process", bytes],
+  follower_bytes: ["Other processes", bytes],
 };
 const QUALITY = [
   "Model",
@@ -19,17 +20,19 @@ const QUALITY = [
 ];
 
 export function systemPage(_, signal) {
-  const part = (id, classes, title, about, draw) =>
-    card(
-      { id, class: classes },
-      title,
-      about,
-      panel(signal, (status) => status[id], draw),
-    );
+  const part = (id, classes, title, about, draw, pick = (status) => status[id]) =>
+    card({ id, class: classes }, title, about, panel(signal, pick, draw));
   return [
     heading("System", "The models and the memory of this server."),
     part("quality", "half", "Model quality", "Each prediction is scored before the model learns its outcome.", quality),
-    part("usage", "half", "Memory", "At a budget, the least recently active items or users are dropped.", usage),
+    part(
+      "usage",
+      "half",
+      "Memory",
+      "At a budget, the least recently active items or users are dropped.",
+      usage,
+      withFollowers,
+    ),
     part(
       "attachments",
       "",
@@ -51,6 +54,10 @@ function quality(models) {
     count(each.outcomes),
   ];
   return table(QUALITY, Object.entries(models).map(row), "Nothing has been predicted yet.");
+}
+
+function withFollowers({ usage, served }) {
+  return served.processes > 1 ? { ...usage, follower_bytes: { used: served.follower_memory_bytes } } : usage;
 }
 
 function usage(amounts) {
