@@ -31,6 +31,7 @@ from freshrec.recall.exposure import (
     item_affinity,
     log_affinity,
     passes_of,
+    surplus_clicks,
     tag_affinity,
 )
 from freshrec.recall.request import RequestContext
@@ -117,7 +118,7 @@ class Ranker:
         cells = int(fields.heads["size"][rows].clip(max=MAX_ITEM_CELLS).sum())
         each = _OTHER_FEATURES + 2 * len(self._signal_keys) + len(user_values)
         matrix = new_matrix(
-            len(items.keys), len(items.keys) * each + cells * (4 + int((user_values["field"] >= 0).sum()))
+            len(items.keys), len(items.keys) * each + cells * (5 + int((user_values["field"] >= 0).sum()))
         )
         _write(matrix, items, shared)
         return matrix
@@ -185,7 +186,7 @@ def _write(matrix: FeatureMatrix, items: RankedItems, shared: RequestFeatures) -
         )
         end = put(matrix, end, _RATE, mix(16, 0), math.log(plain / shared.site_rate))
         end = put(matrix, end, _RATE, mix(7, size_bucket(item_features["shown"], 1.0)), 0.5)
-        end = put(matrix, end, _ITEM, mix(8, items.keys[item]), 0.5)
+        end = put(matrix, end, _ITEM, mix(8, items.keys[item]), 1.0)
         end = put(matrix, end, _ITEM, mix(9, size_bucket(item_features["age"] / 60, 1.0)), 0.5)
         end = put(matrix, end, _USER, mix(10, shared.depth), 1.0)
         end = put(matrix, end, _USER, mix(11, 0), 2 * eagerness)
@@ -234,6 +235,8 @@ def _write_fields(matrix: FeatureMatrix, end: int, row: int, shared: RequestFeat
             end = put(matrix, end, _OVERLAP, mix(cell["field"], 2000 + 16 * mean + shared.depth), 0.6)
             affinity = log_affinity(shared.exposure, shared.fields, first, place + 1)
             end = put(matrix, end, _PAST, mix(cell["field"], 3001), 2 * affinity)
+            surplus = surplus_clicks(shared.exposure, shared.fields, first, place + 1)
+            end = put(matrix, end, _PAST, mix(cell["field"], 3002), 4 * surplus)
             first, overlap, tags = place + 1, 0.0, 0
     return end
 
@@ -254,8 +257,13 @@ def _pick_strong_tags(exposure: Exposure, heap: np.ndarray) -> None:
 
 @kernel
 def _write_tag_crosses(matrix: FeatureMatrix, end: int, row: int, shared: RequestFeatures) -> int:
-    """A weight for each pair of tags, in either order, lets an affinity for one tag carry over to related ones."""
-    head, crossed = shared.fields.heads[row], 0
+    """A weight for each pair of tags, in either order, lets an affinity for one tag carry over to related ones.
+
+    An item's common tags share one unit of evidence, since they tend to say the same thing.
+    """
+    head, crossed, common = shared.fields.heads[row], 0, 0
+    for place in range(head["start"], head["start"] + head["size"]):
+        common += _is_common(shared.exposure, shared.fields.cells[place]["tag"])
     for place in range(head["start"], head["start"] + head["size"]):
         tag = shared.fields.cells[place]["tag"]
         if crossed < CROSSED_ITEM_TAGS and _is_common(shared.exposure, tag):
@@ -264,5 +272,5 @@ def _write_tag_crosses(matrix: FeatureMatrix, end: int, row: int, shared: Reques
                 other = shared.strong_tags[index]["id"]
                 if other != EMPTY and other != tag:
                     pair = mix(mix(15, min(tag, other)), max(tag, other))
-                    end = put(matrix, end, CROSSES, pair, 2 * math.log(tag_affinity(shared.exposure, other)))
+                    end = put(matrix, end, CROSSES, pair, 2 * math.log(tag_affinity(shared.exposure, other)) / common)
     return end

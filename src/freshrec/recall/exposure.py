@@ -134,6 +134,19 @@ def log_affinity(exposure: Exposure, fields: ArenaArrays, start: int, stop: int)
 
 
 @kernel
+def surplus_clicks(exposure: Exposure, fields: ArenaArrays, start: int, stop: int) -> float:
+    """The clicks on the tags among these cells beyond those expected of this user. Rare tags count most."""
+    eagerness, total, weights = (1 + exposure.totals[CLICKS]) / (1 + exposure.totals[EXPECTED]), 0.0, 1e-9
+    for place in range(start, stop):
+        tag = fields.cells[place]["tag"]
+        if tag >= 0:
+            rarity = rough_log2(1 + exposure.items / exposure.tag_sizes[tag])
+            total += rarity * (exposure.tags.amounts[tag, CLICKS] - eagerness * exposure.tags.amounts[tag, EXPECTED])
+            weights += rarity
+    return total / weights / math.sqrt(1 + len(exposure.record) / 24)
+
+
+@kernel
 def item_affinity(exposure: Exposure, fields: ArenaArrays, row: int) -> float:
     head = fields.heads[row]
     return math.exp(log_affinity(exposure, fields, head["start"], head["start"] + head["size"]))
