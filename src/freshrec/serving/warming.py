@@ -13,6 +13,7 @@ from freshrec.core.settings.scenarios import Scenario
 from freshrec.core.settings.section import Seconds
 from freshrec.core.times import HOUR
 from freshrec.engine.sampling import WARM_UP
+from freshrec.ranking.scoring import RANKER_MINIMUM
 from freshrec.serving.answers import Answers
 from freshrec.serving.compile_progress import compile_progress
 from freshrec.streams.runtime.embedded import EmbeddedRuntime
@@ -57,6 +58,8 @@ def warm_up(settings: Settings) -> None:
             answers.answer(check_query(kind, options | {"scenario": "varied"}))
         for user in range(2, 8):  # the slots for fresh items ignore some users' taste
             answers.answer(check_query("recommend", {"user": user}))
+        runtime.scorer.models.counters["picked",] = RANKER_MINIMUM
+        answers.answer(check_query("recommend", {"user": 2}))  # now with the ranker
         answers.item(0)
         answers.user(0)
         for learner in runtime.scorer.models.learners.values():

@@ -8,11 +8,10 @@ from tests.support import click, ids, item
 
 
 def test_a_dislike_lowers_its_neighbours_and_buy_again_holds_only_what_was_bought(open_site):
-    site, films = open_site(), [f"film {n}" for n in range(12)]
-    site.ingest([click(f"fan {n}", name, type="like") for n in range(20) for name in ("x", "sequel", films[n % 12])])
+    site, tastes = open_site(), [("x", "sequel")] * 11 + [("y", "rival")] * 9
+    site.ingest([click(f"fan {n}", name, type="like") for n, own in enumerate(tastes) for name in ("film 0", *own)])
     site.ingest([click("a", "film 0", type="like"), click("b", "film 0", type="like"), click("b", "x", type="dislike")])
-    first, second = (ids(site.rank(user, ["sequel", *films[1:]])).index("sequel") for user in "ab")
-    assert second > first
+    assert [ids(site.rank(user, ["sequel", "rival"]))[0] for user in "ab"] == ["sequel", "rival"]
     assert ids(site.recommend("b", channels=["repeat"])) == ["film 0"]
 
 

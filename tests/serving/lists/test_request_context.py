@@ -17,6 +17,7 @@ from freshrec.simulator import Simulator, World
 from tests.support import ingested
 
 SUBJECTS = {"rank": {"items": ["a1", "a2", "a3"]}, "similar": {"item": "a1"}, "search": {"text": "guide sail"}}
+SUBJECTS["together"] = SUBJECTS["similar"]
 
 
 @pytest.fixture(scope="module")
