@@ -97,7 +97,7 @@ def drawn(events, **settings):
 def test_negatives_follow_a_power_of_popularity_and_hot_positives_are_thinned():
     events = [click(f"u{n}", "hot" if n % 17 else "rare", T0) for n in range(1700)]
     batch, names = drawn(events, negatives=8000, downsample=1 / 17)
-    assert (names[batch.negatives] == "rare").mean() == pytest.approx(7 / 8 / 9 + 1 / 16, abs=0.015)
+    assert batch.draws[names[batch.negatives] == "rare"].sum() / 8000 == pytest.approx(7 / 8 / 9 + 1 / 16, abs=0.015)
     assert (names[batch.positives] == "rare").mean() == pytest.approx(1 / 5, abs=0.05)
 
 

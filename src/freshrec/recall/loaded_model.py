@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from freshrec.core.clock import wall_time
+from freshrec.core.keys import key_of
 from freshrec.core.settings import Settings
 from freshrec.online_models import changes
 from freshrec.online_models.neural.weights import Weights, under
@@ -58,6 +59,7 @@ class LoadedTowers(LoadedModel):
         super().__init__(models, settings, lock, repeatable)
         self.space = self._untrained()
         self.changed: dict[str, None] = {}  # items that wait to be embedded, oldest first
+        self.replayed: list[tuple[int, bytes | None]] = []  # or in a replay, the key and the fields at each change
         self._backlog = np.zeros(0, np.uint64)  # the keys of those that the first version lacked, which wait behind
         self._is_opening = not repeatable
         self._meanwhile: dict[str, None] | None = None  # those that changed while a version was being prepared
@@ -79,14 +81,18 @@ class LoadedTowers(LoadedModel):
                 self._queue(item)
 
     def _queue(self, item: str) -> None:
-        if len(self.changed) < self.settings.limits.items:
+        if self.repeatable:
+            self.replayed.append((key_of(item), self.models.fields.packed[self.models.catalogue.find([item])[0]]))
+        elif len(self.changed) < self.settings.limits.items:
             self.changed[item] = None
             if self._meanwhile is not None:
                 self._meanwhile[item] = None
 
     def refresh(self) -> bool:
         """The newest first, so that a bulk import does not hold up an item that is published after it."""
-        count = len(self.changed) if self.repeatable else min(len(self.changed), REFRESH_ITEMS)
+        if self.replayed:
+            self._embed_replayed()
+        count = min(len(self.changed), REFRESH_ITEMS)
         if count or len(self._backlog):
             catalogue = self.models.catalogue
             if count:
@@ -99,6 +105,12 @@ class LoadedTowers(LoadedModel):
             slots = slots[slots.nonzero()]
             self.space.put(catalogue.slots.arrays.key[slots], ItemContent.of(self.models, slots))
         return bool(self.changed or len(self._backlog))
+
+    def _embed_replayed(self) -> None:
+        """Takes each change in order, so that the result is the same whenever a query calls for it."""
+        keys, packed = np.array([key for key, _ in self.replayed], np.uint64), [each for _, each in self.replayed]
+        content, self.replayed = ItemContent.of(self.models, self.models.catalogue.slots.find(keys)), []
+        self.space.put(keys, content._replace(packed=packed))
 
     def install(self, version: Version | None) -> None:
         settings = self.settings
@@ -114,7 +126,7 @@ class LoadedTowers(LoadedModel):
         backlog = space.catch_up(catalogue, OPENING_ITEMS if self._is_opening else None)
         with self.lock:
             space, self.space = self.space, space  # the old one is freed once the lock is released
-            self.changed, self._meanwhile = self._meanwhile, None
+            self.changed, self.replayed, self._meanwhile = self._meanwhile, [], None
             self._backlog, self._is_opening = backlog, False
             if version:
                 self.number, self.time = version.number, version.time
@@ -123,7 +135,7 @@ class LoadedTowers(LoadedModel):
         space = self.space
         largest = max(space.partitions.values(), key=lambda partition: len(partition.keys), default=None)
         kind, recall = (largest.finder.kind, largest.finder.recall) if largest else ("exact", 1.0)
-        waiting = len(self.changed) + len(self._backlog)
+        waiting = len(self.changed) + len(self.replayed) + len(self._backlog)
         facts = {"items": len(space), "index": kind, "index_recall": recall, "waiting": waiting}
         return super().status() | facts
 

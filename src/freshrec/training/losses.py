@@ -1,5 +1,6 @@
-"""Losses of one positive against many negatives. Each gives a number for each example.
+"""Losses of one positive against many negatives.
 
+The softmax gives one for each example, the others one for each pair.
 `positive` is [example] and `negatives` is [example, negative]. A negative that scores `ABSENT` does not count.
 """
 
@@ -17,9 +18,9 @@ def sampled_softmax(positive: Tensor, negatives: Tensor) -> Tensor:
 
 def bpr(positive: Tensor, negatives: Tensor) -> Tensor:
     """Bayesian Personalized Ranking (Rendle et al. 2009)."""
-    return softplus(negatives - positive[:, None]).mean(1)
+    return softplus(negatives - positive[:, None])
 
 
 def hinge(positive: Tensor, negatives: Tensor, margin: float) -> Tensor:
     """The triplet loss."""
-    return relu(negatives - (positive[:, None] - margin)).mean(1)
+    return relu(negatives - (positive[:, None] - margin))

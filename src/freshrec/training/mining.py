@@ -26,7 +26,8 @@ class Batch(NamedTuple):
 
     samples: np.ndarray
     positives: np.ndarray
-    negatives: np.ndarray  # shared by all examples
+    negatives: np.ndarray  # distinct, and shared by all examples
+    draws: np.ndarray  # how often each of them was drawn
     hard: np.ndarray  # one of its own for each example, or `NOBODY`
     # These two are for the positives, then the negatives.
     offsets: np.ndarray  # log popularity - log Q
@@ -72,7 +73,9 @@ class SampleWindow:
             if wanted.any():
                 hard[wanted] = self._mined(samples[wanted], positives[wanted], random, ranked)
         hard[hard == positives] = NOBODY
-        return Batch(samples, positives, negatives, hard, *self._offsets(np.concatenate([positives, negatives])))
+        negatives, draws = np.unique(negatives, return_counts=True)
+        offsets = self._offsets(np.concatenate([positives, negatives]))
+        return Batch(samples, positives, negatives, draws.astype(np.float32), hard, *offsets)
 
     def _count(self) -> None:
         """Hot items are kept as word2vec keeps frequent words (Mikolov et al. 2013)."""

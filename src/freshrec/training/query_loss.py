@@ -12,7 +12,7 @@ from freshrec.training.loop import TrainingData
 from freshrec.training.tape import Tape
 from freshrec.training.tower_loss import on_device, towers
 
-BATCH = 128
+BATCH, NEGATIVES = 128, 256
 ANONYMOUS = 0.5  # how often a query goes without its user, so that the text alone learns what matches
 # The negatives together weigh as much as 2% of the catalogue, up to 32 items. So an item has even odds once it
 # draws 2% of a query's clicks, or fewer in a large catalogue.
@@ -24,7 +24,7 @@ def query_loss(tape: Tape, data: TrainingData, settings: EmbeddingSettings) -> T
     searches, catalogue, random = data.samples.searches, data.catalogue, data.random
     drawn = [searches[place] for place in random.integers(len(searches), size=min(BATCH, len(searches))).tolist()]
     samples = np.frombuffer(bytearray().join(search.sample for search in drawn), data.samples.dtype)
-    positives, negatives = catalogue.find(samples["item"]), random.integers(1, catalogue.size, settings.negatives)
+    positives, negatives = catalogue.find(samples["item"]), random.integers(1, catalogue.size, NEGATIVES)
     users, items, _ = towers(tape, data, settings, samples, np.concatenate([positives, negatives]), len(drawn))
     personal = on_device(np.float32(PERSONAL) * (random.random((len(drawn), 1)) >= ANONYMOUS))
     queries = tape.embed(unpacked([search.cells for search in drawn])).to(users.device) + personal * users.detach()

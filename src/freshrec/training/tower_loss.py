@@ -109,23 +109,24 @@ def batch_loss(tape: Tape, data: TrainingData, settings: EmbeddingSettings, batc
     parts = [batch.positives, batch.negatives, batch.hard][: 2 + has_hard]
     users, items, dropped = towers(tape, data, settings, batch.samples, np.concatenate(parts), size * learns)
     positives, negatives, *hard = items.split([len(part) for part in parts])
-    # A negative that is the example's own positive does not count.
-    offsets = (batch.positives[:, None] == batch.negatives) * np.float32(losses.ABSENT)
+    own, shared = np.zeros(size, np.float32), np.zeros(len(batch.negatives), np.float32)
     if settings.loss == "softmax":
         # An item that plays a new one goes without its popularity too, so content learns to predict that as well.
         known = batch.offsets - batch.log_popularity * dropped[: len(batch.log_popularity)]
-        offsets += known[size:] - known[:size, None]
-    positive, others = (users * positives).sum(1), torch.addmm(on_device(offsets), users, negatives.T)
+        own, shared = known[:size], known[size:] + np.log(batch.draws)
+    positive, others = (users * positives).sum(1) + on_device(own), torch.addmm(on_device(shared), users, negatives.T)
+    # A negative that is the example's own positive does not count.
+    places = batch.negatives.searchsorted(batch.positives).clip(max=len(batch.negatives) - 1)
+    rows, draws = np.flatnonzero(batch.negatives[places] == batch.positives), batch.draws
+    others.detach()[on_device(rows), on_device(places[rows])] += losses.ABSENT  # a constant needs no gradient
     if has_hard:
-        absent = on_device((batch.hard == NOBODY) * np.float32(losses.ABSENT))
-        others = torch.cat([others, ((users * hard[0]).sum(1) + absent)[:, None]], 1)
+        offsets = own + (batch.hard == NOBODY) * np.float32(losses.ABSENT)
+        others = torch.cat([others, ((users * hard[0]).sum(1) + on_device(offsets))[:, None]], 1)
+        draws = np.append(draws, np.float32(1))
     if settings.loss == "softmax":
-        each = losses.sampled_softmax(positive, others)
-    else:
-        each = (
-            losses.bpr(positive, others) if settings.loss == "bpr" else losses.hinge(positive, others, settings.margin)
-        )
-    return weighted_sum(each, batch.samples)
+        return weighted_sum(losses.sampled_softmax(positive, others), batch.samples)
+    pairs = losses.bpr(positive, others) if settings.loss == "bpr" else losses.hinge(positive, others, settings.margin)
+    return weighted_sum(pairs @ on_device(draws / draws.sum()), batch.samples)
 
 
 def distinct(slots: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

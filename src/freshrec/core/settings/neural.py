@@ -28,7 +28,7 @@ class TrainingSettings(Section):
 class EmbeddingSettings(TrainingSettings):
     dimensions: Annotated[int, Meta(ge=4, le=512)] = 64
     rate: Positive = 1.0
-    decay: NonNegative = 0.006
+    decay: NonNegative = 0.012
     budget: Count = 300_000
     idle_passes: NonNegative = 30.0
     dropout: Annotated[float, Meta(ge=0, le=0.9)] = 0.35
@@ -38,7 +38,7 @@ class EmbeddingSettings(TrainingSettings):
     loss: Literal["softmax", "bpr", "hinge"] = "softmax"
     margin: Positive = 1.0
     log_q: bool = True
-    negatives: Annotated[int, Meta(ge=1, le=8192)] = 256
+    negatives: Annotated[int, Meta(ge=1, le=8192)] = 1024
     popularity_power: Annotated[float, Meta(ge=0, le=2)] = 0.75
     downsample: Share = 0.0
     hard: Share = 0.0

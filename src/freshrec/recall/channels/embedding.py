@@ -1,12 +1,14 @@
 """Two-tower retrieval (Covington et al. 2016; Yi et al. 2019), and for `similar` the vectors that a site supplies.
 
-signal(j) = softmax over the retrieved items of (user vector · item vector(j) + log popularity(j))
+    odds(j)   = exp(user vector · item vector(j)) * popularity(j)
+    signal(j) = odds(j) / (the sum of the odds of j and of the retrieved items that have feedback)
 
 It gives that signal twice: with the popularity now, and with the root of the item's clicks among all training
 samples, which on a quiet site is the steadier estimate. The blend learns how far to trust each.
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -45,7 +47,7 @@ class UserQuery(NamedTuple):
     query: np.ndarray  # [1, width + 1]: the user's vector, then the weight of log popularity
     direction: np.ndarray  # the direction of their history
     scales: np.ndarray  # see `weigh_scales`
-    totals: np.ndarray  # the denominator of each softmax, then the affinity from which the others are measured
+    totals: np.ndarray  # the denominator of each softmax, or zero until it is known; then the best item's affinity
 
 
 class EmbeddingView(NamedTuple):
@@ -59,17 +61,20 @@ class EmbeddingView(NamedTuple):
 class _Search:
     """One request's search of the indexes. It goes at least `least` deep, so that it need not scan them again."""
 
-    def __init__(self, space: Space, query: np.ndarray, least: int) -> None:
-        self._space, self._query, self._least, self._depth = space, query, least, 0
+    def __init__(self, space: Space, query: np.ndarray, least: int, names: list[str]) -> None:
+        self._space, self._query, self._least = space, query, least
         self._found: dict[str, np.ndarray] = {}
+        self.first, self.others = names[:1], names[1:]  # scoring given items needs only the first index
 
-    def keys(self, depth: int) -> np.ndarray:
+    def keys(self, names: Iterable[str], depth: int) -> np.ndarray:
         """The -1 of an index that ran short names its last item, which does no harm."""
-        if depth > self._depth:
-            self._depth = max(depth, self._least)
-            for name, (index, keys) in self._space.partitions.items():
-                self._found[name] = keys[index.search(self._query, self._depth * SEARCHED[name])[0]]
-        return np.concatenate([_NO_KEYS, *(keys[: depth * SEARCHED[name]] for name, keys in self._found.items())])
+        found = [_NO_KEYS]
+        for name in names:
+            (index, keys), count = self._space.partitions[name], depth * SEARCHED[name]
+            if len(self._found.get(name, ())) < count:
+                self._found[name] = keys[index.search(self._query, max(count, self._least * SEARCHED[name]))[0]]
+            found.append(self._found[name][:count])
+        return np.concatenate(found)
 
 
 class EmbeddingState(NamedTuple):
@@ -94,7 +99,7 @@ class Embedding(Channel):
         request.channel_state[self.name], models = EmbeddingState(), self.models
         if (served := models.attachments.get(self.name)) is None:
             return
-        if served.changed:
+        if served.changed or served.replayed:
             served.refresh()
         space, supplied = served.space, None if request.ordered else served.supplied
         if not len(space) or not (len(request.liked) or (served.number and request.ordered)):
@@ -102,17 +107,19 @@ class Embedding(Channel):
             return
         slots, popularity, own = models.catalogue.slots.arrays, models.popularity.arrays, own_cells(request)
         inputs = user_inputs(space, slots.key, request, own)
-        user = UserQuery(np.empty((1, space.width + 1), np.float32), inputs.direction, np.empty(SCALES + 1), np.ones(3))
+        user = UserQuery(
+            np.empty((1, space.width + 1), np.float32), inputs.direction, np.empty(SCALES + 1), np.zeros(3)
+        )
         vector, weight = (user_vector(space, inputs), 1) if request.ordered else (inputs.direction, SLIGHT)
         user.query[0, :-1], user.query[0, -1] = vector, weight
         weigh_scales(popularity, models.latest, len(models.catalogue), user.scales)
         view = EmbeddingView(user, space.arrays, slots, popularity, self.column)
         may_deepen = len(request.eligibility.arrays.ranges) and len(space) >= self.settings.embedding.exact_below
-        search = _Search(space, user.query, DEEPER if may_deepen else 1)
-        request.channel_state[self.name] = EmbeddingState(supplied, space, view, search)
         # For an unknown user the most popular items are enough.
-        found = search.keys(1) if len(request.liked) or len(own) else _NO_KEYS
-        _gather(view, found, new_heap(SEARCHED["cold"], -math.inf), request.candidate_set.arrays)
+        names = list(space.partitions) if len(request.liked) or len(own) else []
+        search = _Search(space, user.query, DEEPER if may_deepen else 1, names)
+        request.channel_state[self.name] = EmbeddingState(supplied, space, view, search)
+        _gather(view, search.keys(search.first, 1), request.candidate_set.arrays)
 
     def offer(self, request: RequestContext, k: int) -> None:
         """Searches deeper while too few items are eligible, and at last scores the most popular eligible items."""
@@ -122,6 +129,8 @@ class Embedding(Channel):
             candidate_set.offer(nearest, eligibility.arrays, self.bit)
         if space is None:
             return
+        found = search.keys(search.others, 1)
+        _add_new_items(view, found, new_heap(SEARCHED["cold"], -math.inf), candidate_set.arrays)
         first = 1 if k <= SEARCHED["warm"] else 2 + k // SEARCHED["warm"]
         signal, cold = (_CHANCE, k // COLD_SHARE) if request.ordered else (_NEARNESS, 0)
 
@@ -142,7 +151,7 @@ class Embedding(Channel):
             if depth > first and len(eligibility.pool()) <= MOST_SCORED:
                 break
             if depth > 1:
-                _widen(view, search.keys(depth), candidate_set.arrays)
+                _widen(view, search.keys(space.partitions, depth), candidate_set.arrays)
             if offer(least=k):
                 return
         _widen(view, view.catalogue.key[most_popular(view.popularity, eligibility, MOST_SCORED)], candidate_set.arrays)
@@ -187,9 +196,14 @@ def _fill_signals(view: EmbeddingView, slot: int, signals: np.ndarray) -> None:
         square += vector[column] * vector[column]
     lift = math.exp(np.float32(min(max(affinity - user.totals[-1], -40.0), 20.0)))
     cosine = max(float(nearness), 0.0) / math.sqrt(square + 1e-12)
-    signals[_CHANCE] = click_prior(view.popularity, user.scales, slot) * lift / user.totals[_CHANCE]
-    long_run = math.sqrt(view.space.clicks[row] + 0.3)
-    signals[_LONG_RUN_CHANCE], signals[_NEARNESS] = long_run * lift / user.totals[_LONG_RUN_CHANCE], cosine**3
+    signals[_CHANCE] = _share(click_prior(view.popularity, user.scales, slot) * lift, user.totals[_CHANCE])
+    signals[_LONG_RUN_CHANCE] = _share(math.sqrt(view.space.clicks[row] + 0.3) * lift, user.totals[_LONG_RUN_CHANCE])
+    signals[_NEARNESS] = cosine**3
+
+
+@kernel
+def _share(odds: float, total: float) -> float:
+    return odds / (odds + total) if total else odds
 
 
 @kernel
@@ -209,8 +223,8 @@ def _widen(view: EmbeddingView, keys: np.ndarray, candidate_set: CandidateArrays
 
 
 @kernel
-def _gather(view: EmbeddingView, keys: np.ndarray, heap: np.ndarray, candidate_set: CandidateArrays) -> None:
-    """The softmax is over the index's results, the leaders, and the best of the items embedded since the build."""
+def _gather(view: EmbeddingView, keys: np.ndarray, candidate_set: CandidateArrays) -> None:
+    """The softmax is over the index's results and the leaders."""
     space, signals = view.space, candidate_set.signals[:, view.column :]
     best = keys[0] if len(keys) else view.catalogue.key[view.popularity.leaders[SCALES - 1, 0]]
     view.user.totals[-1] = dot(space.vectors[find(space.slots, best)], view.user.query[0])  # so that no lift overflows
@@ -218,6 +232,20 @@ def _gather(view: EmbeddingView, keys: np.ndarray, heap: np.ndarray, candidate_s
     for scale in range(SCALES):
         for rank in range(LEADERS):
             _score_once(view, view.popularity.leaders[scale, rank], candidate_set)
+    for signal in (_CHANCE, _LONG_RUN_CHANCE):
+        total = 0.0
+        for row in range(1, candidate_set.size[0]):
+            total += signals[row, signal]
+        view.user.totals[signal] = total = total or 1.0
+        for row in range(1, candidate_set.size[0]):
+            signals[row, signal] /= total
+
+
+@kernel
+def _add_new_items(view: EmbeddingView, keys: np.ndarray, heap: np.ndarray, candidate_set: CandidateArrays) -> None:
+    """Scores these items, and the best of those that were embedded after the index was built."""
+    space = view.space
+    _widen(view, keys, candidate_set)
     for turn in range(min(space.late_count[0], MAX_LATE)):
         affinity = dot(space.vectors[space.late[turn]], view.user.query[0])
         if affinity > heap[0]["score"]:
@@ -225,13 +253,6 @@ def _gather(view: EmbeddingView, keys: np.ndarray, heap: np.ndarray, candidate_s
     for place in range(len(heap)):
         if heap[place]["id"] != EMPTY:
             _score_once(view, find(view.catalogue, space.slots.key[heap[place]["id"]]), candidate_set)
-    for signal in (_CHANCE, _LONG_RUN_CHANCE):
-        total = 1e-30
-        for row in range(1, candidate_set.size[0]):
-            total += signals[row, signal]
-        for row in range(1, candidate_set.size[0]):
-            signals[row, signal] /= total
-        view.user.totals[signal] = total
 
 
 @kernel
@@ -283,4 +304,3 @@ def _score(view: EmbeddingView, candidates: Candidates) -> None:
         signals = candidates.signals[index, view.column :]
         if signals[_CHANCE] == 0:
             _fill_signals(view, candidates.slots[index], signals)
-        signals[_CHANCE], signals[_LONG_RUN_CHANCE] = min(signals[_CHANCE], 1), min(signals[_LONG_RUN_CHANCE], 1)
