@@ -10,7 +10,7 @@ from typing import get_args
 
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from freshrec.cli.running import collect_rarely, start_logging, stop_event
+from freshrec.cli.running import collect_rarely, start_logging, stop_event, switch_often
 from freshrec.core.queries import Kind
 from freshrec.serving.answers import Answers
 from freshrec.serving.http.followers import Arguments, Report
@@ -32,6 +32,7 @@ def follow(arguments: Arguments) -> None:
     else:
         from freshrec.streams.runtime.embedded_follower import EmbeddedFollower as Follower  # type: ignore[assignment]
     collect_rarely()
+    switch_often()
     control.recv()  # by now the main process has compiled the kernels
     warm_up(settings)
     runtime, forwarder = Follower(settings, arguments.changes), Forwarder(socket.socket(fileno=arguments.requests))

@@ -4,6 +4,7 @@ import gc
 import logging
 import re
 import signal
+import sys
 import threading
 from collections.abc import Iterable
 from urllib.parse import unquote
@@ -71,6 +72,11 @@ def collect_rarely() -> None:
     gc.collect()
     gc.freeze()
     gc.set_threshold(100_000)
+
+
+def switch_often() -> None:
+    """A write gives the GIL up dozens of times, and beside a busy thread would wait 5 ms each time to get it back."""
+    sys.setswitchinterval(0.0005)
 
 
 def stop_event() -> threading.Event:

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from freshrec.cli.machine import usable_cores, usable_memory
 from freshrec.cli.options import with_settings
-from freshrec.cli.running import collect_rarely, start_logging, stop_event
+from freshrec.cli.running import collect_rarely, start_logging, stop_event, switch_often
 from freshrec.cli.source_topics import source_mappers
 from freshrec.core.errors import InputError
 from freshrec.core.settings import Settings
 
-MOST_PROCESSES, BYTES_A_PROCESS = 8, 1 << 30  # by default
+# By default. Scaled out, a process needs more memory, since it shares no models with the others.
+MOST_PROCESSES, EMBEDDED_BYTES, SCALED_BYTES = 8, 1 << 30, 4 << 30
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +61,7 @@ def serve(settings: Settings, key: str | None, processes: int | None) -> None:
 
     check_scenarios(settings)
     collect_rarely()
+    switch_often()
     server = Server(settings)
     followers = Followers(server, processes - 1, "freshrec.cli.follower") if processes > 1 else None
     with server, followers or nullcontext(), ExitStack() as running:
@@ -91,7 +93,8 @@ def serve(settings: Settings, key: str | None, processes: int | None) -> None:
 
 def _processes(settings: Settings, wanted: int | None) -> int:
     if sys.platform == "linux" and (settings.data or settings.redis.url):
-        return wanted or max(min(usable_cores(), usable_memory() // BYTES_A_PROCESS, MOST_PROCESSES), 1)
+        room = usable_memory() // (SCALED_BYTES if settings.redis.url else EMBEDDED_BYTES)
+        return wanted or max(min(usable_cores(), room, MOST_PROCESSES), 1)
     if wanted and wanted > 1:
         logger.warning("serving in one process: several need Linux, and --data or --redis")
     return 1

@@ -55,7 +55,9 @@ def test_a_follower_reflects_each_acknowledged_batch_through_checkpoints(only_on
             assert view(follower) == view(writer.runtime)
         writer.ingest([{"type": "merge", "user": "u1", "from": "u2"}, {"type": "delete_user", "user": "u3"}])
         assert follower.catch_up() and not follower.stored_user("u3").exists
-        assert view(follower) == view(writer.runtime)
+        assert view(follower) == (expected := view(writer.runtime))
+    with Recommender("data", settings=SETTINGS) as reopened:  # from commits that summed the batches' weight steps
+        assert view(reopened.runtime) == expected
 
 
 def test_a_user_s_rows_agree_when_the_store_is_ahead_of_the_follower(only_on_demand):

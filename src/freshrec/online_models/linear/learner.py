@@ -1,5 +1,7 @@
 """An FTRL model as one of the shared models."""
 
+import numpy as np
+
 from freshrec.core.settings.models import FTRLSettings
 from freshrec.online_models.changes import AnyChange, WeightSteps
 from freshrec.online_models.linear.ftrl import FTRL
@@ -23,4 +25,5 @@ class Learner(Model):
         return self.ftrl.dump()
 
     def load(self, state: State, capacity: int) -> None:
-        self.ftrl.load(state)
+        for part in np.array_split(state["steps"], 16):  # other threads run between these
+            self.ftrl.load({"steps": part})

@@ -2,6 +2,7 @@
 
 import ipaddress
 from collections.abc import Mapping
+from functools import lru_cache
 from hashlib import blake2s
 from typing import Literal, NamedTuple
 
@@ -38,6 +39,7 @@ class Refusal(Exception):
         self.status = status
 
 
+@lru_cache(64)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback

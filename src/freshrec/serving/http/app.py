@@ -11,8 +11,8 @@ import msgspec
 from litestar import Litestar, Request, Response, asgi, get, post
 from litestar.config.cors import CORSConfig
 from litestar.exceptions import HTTPException
-from litestar.handlers import ASGIRouteHandler, HTTPRouteHandler
-from litestar.types import Receive, Scope, Send
+from litestar.handlers import HTTPRouteHandler
+from litestar.types import ASGIApp, Receive, Scope, Send
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from freshrec.core.definitions import Table
@@ -54,7 +54,7 @@ def make_app(service: Service, more_routes: Sequence[HTTPRouteHandler] = ()) -> 
     as_admin = partial(_authorise, service, right="admin")
     return Litestar(
         [
-            *(_query_route(service, kind) for kind in get_args(Kind)),
+            *(asgi(path, copy_scope=False)(query) for path, query in _queries(service).items()),
             *_data_routes(service),
             audience_route(service, _json),
             *catalogue_routes(service, _json),
@@ -72,11 +72,30 @@ def make_app(service: Service, more_routes: Sequence[HTTPRouteHandler] = ()) -> 
     )
 
 
-def _query_route(service: Service, kind: Kind) -> ASGIRouteHandler:
+def with_shortcut(service: Service, app: Litestar) -> ASGIApp:
+    """Takes queries past Litestar's router and middleware, unless they come from a page, which may need CORS."""
+    queries = _queries(service)
+
+    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        if (query := queries.get(scope["path"])) is None or b"origin" in dict(scope["headers"]):
+            return await app(scope, receive, send)
+        try:
+            await query(scope, receive, send)
+        except Exception as error:
+            request: Request = Request(scope)
+            await _error_response(service, request, error).to_asgi_response(None, request)(scope, receive, send)
+
+    return route
+
+
+def _queries(service: Service) -> dict[str, ASGIApp]:
+    return {f"/v1/{kind}": _query_route(service, kind) for kind in get_args(Kind)}
+
+
+def _query_route(service: Service, kind: Kind) -> ASGIApp:
     """Makes a query's route. It is bare ASGI, which saves the cost of Litestar's request and response objects."""
     right: Right = "page" if kind in PAGE_KINDS else "read"
 
-    @asgi(f"/v1/{kind}", copy_scope=False)
     async def query(scope: Scope, receive: Receive, send: Send) -> None:
         started, headers, method = time.perf_counter(), _headers(scope), scope.get("method")
         if method not in ("GET", "POST"):

@@ -17,7 +17,7 @@ from litestar.types import ASGIApp
 
 from freshrec.core.errors import InputError
 from freshrec.core.settings import Settings
-from freshrec.serving.http.app import make_app
+from freshrec.serving.http.app import make_app, with_shortcut
 from freshrec.serving.http.service import Service
 from freshrec.streams.kafka.event_loop import new_event_loop
 
@@ -39,7 +39,7 @@ class Server:
         front: Callable[[ASGIApp], ASGIApp] | None = None,
     ) -> None:
         self.service = Service(settings)
-        self.app: ASGIApp = make_app(self.service, more_routes)
+        self.app = with_shortcut(self.service, make_app(self.service, more_routes))
         host, port = settings.server.host, settings.server.port
         self.host, self.port = host, port = (host, port) if front else _free_address(host, port)
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -12,13 +12,17 @@ from freshrec.core.settings import Settings
 from freshrec.engine.users import TABLES, StoredUser, unpack
 from freshrec.online_models.changes import Counted, Defined
 from freshrec.ranking.scoring import Scorer
+from freshrec.recall.loaded_model import LoadedModel, Version
 from freshrec.streams.admin.backup import freeze, open_store
 from freshrec.streams.runtime.model_manager import MODELS
 from freshrec.streams.runtime.protocol import Health
 from freshrec.streams.runtime.writer import Writer
 from freshrec.streams.stores.model_store import fetch, label_of
 from freshrec.streams.stores.replica import check_restored
+from freshrec.streams.stores.sqlite_log import SqliteLog
+from freshrec.streams.stores.sqlite_store import MissingSnapshot
 
+_ATTEMPTS = 3
 _READ_ONLY = "the state is open only for reading"
 
 
@@ -75,30 +79,40 @@ class StoredState:
 def open_stored_state(settings: Settings, *, neural: bool) -> Iterator[StoredState]:
     """Includes the acknowledged events that an embedded store lacks, and with `neural` the trained models."""
     with open_store(settings) as (store, log):
-        with ExitStack() as stack:  # held no longer than the load, since SQLite cannot trim its log meanwhile
-            pending = stack.enter_context(freeze(store, log))[1] if log else []
-            check_restored(store)
-            writer = Writer(settings, store)
-            state = StoredState(settings, store, writer)
-            if neural:
-                _attach_neural_models(state)
-            if pending:
-                writer.reload_user_state()
-                writer.step(pending)
+        kinds = [(trainer.name, served) for trainer, served in MODELS if neural and trainer.section(settings).enabled]
+        versions = {served: _latest_version(store, name) for name, served in kinds}
+        try:
+            state = _load(settings, store, log, versions)
+        except MissingSnapshot:
+            state = _load(settings, store, log, versions)
         for model in state.scorer.models.attachments.values():
             while model.refresh():
                 pass
         yield state
 
 
-def _attach_neural_models(state: StoredState) -> None:
-    models = state.scorer.models
-    for trainer, served in MODELS:
-        if trainer.section(state.settings).enabled:
-            label = label_of(state.store, trainer.name)
-            version = fetch(state.store, trainer.name, label) if label else None
-            if label and not version:
-                raise Unavailable(f"the stored {trainer.name} model was being replaced, or is damaged; try again")
-            model = models.attachments[served.name] = served(models, state.settings, state.lock, True)
+def _latest_version(store: Store, name: str) -> Version | None:
+    for _ in range(_ATTEMPTS):
+        if not (label := label_of(store, name)):
+            return None
+        if version := fetch(store, name, label):
+            return version
+    raise Unavailable(f"the stored {name} model was being replaced, or is damaged; try again")
+
+
+def _load(
+    settings: Settings, store: Store, log: SqliteLog | None, versions: dict[type[LoadedModel], Version | None]
+) -> StoredState:
+    with ExitStack() as stack:  # held no longer than the load, since SQLite cannot trim its log meanwhile
+        pending = stack.enter_context(freeze(store, log))[1] if log else []
+        check_restored(store)
+        writer = Writer(settings, store)
+        state, models = StoredState(settings, store, writer), writer.replica.models
+        for served, version in versions.items():
+            model = models.attachments[served.name] = served(models, settings, state.lock, True)
             models.listeners.append(model.record)
             model.install(version)
+        if pending:
+            writer.reload_user_state()
+            writer.step(pending)
+    return state

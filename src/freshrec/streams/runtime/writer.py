@@ -15,6 +15,7 @@ from freshrec.engine.user_cache import Users
 from freshrec.engine.users import TABLES, StoredUser, unpack
 from freshrec.online_models.changes import AnyChange, Defined, encode_changes
 from freshrec.online_models.linear import label_join
+from freshrec.streams.runtime.staged_changes import StagedChanges
 from freshrec.streams.stores.replica import Replica
 from freshrec.streams.stores.unwritten_rows import add_rows
 
@@ -37,7 +38,7 @@ class Writer:
         self._store, self._owns, self._user_budget = store, owns, settings.limits.users
         self.read_rows = store.read
         self._staged_rows: Rows = {}
-        self._staged_changes: list[AnyChange] = []
+        self._staged_changes = StagedChanges()
         self.replica = Replica(settings, store)
         self.engine = Engine(settings, self.replica.models, Users(settings.limits, self._read_users), owns, pause)
         self._clock = WallClock()
@@ -104,7 +105,7 @@ class Writer:
         """Returns the users' rows and the changes since the last call, and keeps them for `fill`."""
         rows, changes = self.engine.users.take_rows(self.engine.tick), self.engine.journal.take()
         add_rows(self._staged_rows, rows)
-        self._staged_changes += changes
+        self._staged_changes.add(changes)
         return rows, changes
 
     def fill(self, commit: Commit) -> Commit:
@@ -116,7 +117,7 @@ class Writer:
         self.stage()
         self._new_users_filled = self._new_users
         commit.rows = self._staged_rows | {label_join.TABLE: engine.traffic.impressions.join.take_rows()}
-        changes, self._staged_rows, self._staged_changes = self._staged_changes, {}, []
+        changes, self._staged_rows, self._staged_changes = self._staged_changes.all(), {}, StagedChanges()
         commit.changes, defined = encode_changes(changes), any(isinstance(change, Defined) for change in changes)
         commit.cursors = commit.cursors | {"format": str(FORMAT)}
         if defined:  # a server checks this cursor, also in a store that was restored from a folder

@@ -47,6 +47,10 @@ _PAGE = 500
 _SNAPSHOT = "snapshot"
 
 
+class MissingSnapshot(StateError):
+    """Inside `freeze`, it may only mean that a later snapshot has replaced the file."""
+
+
 class SqliteStore:
     """A store in an SQLite file, with `files` beside it for large arrays. With no path it is in memory."""
 
@@ -131,7 +135,7 @@ class SqliteStore:
             if (arrays := self.files.read(name)) is not None:
                 return position, arrays
             if name == missing:
-                raise StateError(f"{self.database.name}: its snapshot {name} is missing; restore a backup")
+                raise MissingSnapshot(f"{self.database.name}: its snapshot {name} is missing; restore a backup")
             missing = name
         return None
 
