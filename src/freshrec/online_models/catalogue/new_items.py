@@ -43,7 +43,7 @@ class NewItems(Model):
                 return
         if time - item["published"] < self._max_age:
             tags = sorted(fields.tags_of(slot), key=fields.tags.__getitem__)[:PEER_TAGS]
-            peers = np.frombuffer(b"".join([fields.postings[tag][-PEERS:] for tag in tags]), np.int32)
+            peers = np.frombuffer(b"".join([fields.postings[tag][-PEERS:].data for tag in tags]), np.int32)
             promise = _relative_click_rate(slot, peers, catalogue.items, catalogue.counts, len(catalogue))
             _enter(self.ring, self.arrivals, slot, promise)
             self.arrivals += 1

@@ -45,7 +45,7 @@ def has_slot(bits: np.ndarray, slot: int) -> bool:
 
 @kernel
 def highest_bit(word: np.uint64) -> int:
-    return WORD - 1 - int(np.int64(leading_zeros(word)))
+    return WORD - 1 - int(np.int64(leading_zeros(word)))  # type: ignore[call-arg]
 
 
 @kernel
@@ -54,6 +54,6 @@ def _list(bits: np.ndarray, slots: np.ndarray) -> None:
     for place in range(len(bits)):
         word = bits[place]
         while word:
-            slots[count] = place * WORD + np.int64(trailing_zeros(word))
+            slots[count] = place * WORD + np.int64(trailing_zeros(word))  # type: ignore[call-arg]
             word &= word - np.uint64(1)
             count += 1

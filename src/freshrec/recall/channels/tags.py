@@ -62,7 +62,7 @@ class Tags(Channel):
         postings = [self.models.fields.postings[tag] for _, tag in sorted(strongest.tolist()) if tag != EMPTY]
         depth = max(SEARCHED_ITEMS, k)
         while postings:
-            slots = np.frombuffer(b"".join([each[-depth:] for each in postings]), np.int32)
+            slots = np.frombuffer(b"".join([each[-depth:].data for each in postings]), np.int32)
             is_all = len(slots) > SEARCHED_TAGS * max(SEARCHED_ITEMS, k) and len(eligibility.pool()) < len(slots)
             slots = eligibility.pool() if is_all else np.sort(eligibility.screened(slots))
             offered = _offer(view, slots, new_heap(k), candidate_set.arrays, eligibility.arrays, self.bit)
