@@ -115,10 +115,10 @@ class Ranker:
             self._blend_slope(),
             len(request.taken.slots).bit_length(),
         )
-        cells = int(fields.heads["size"][rows].clip(max=MAX_ITEM_CELLS).sum())
+        cells = _count_cells(fields, rows)
         each = _OTHER_FEATURES + 2 * len(self._signal_keys) + len(user_values)
         matrix = new_matrix(
-            len(items.keys), len(items.keys) * each + cells * (5 + int((user_values["field"] >= 0).sum()))
+            len(items.keys), len(items.keys) * each + cells * (5 + np.count_nonzero(user_values["field"] >= 0))
         )
         _write(matrix, items, shared)
         return matrix
@@ -163,6 +163,14 @@ def _labels(prefix: str, fields: Fields) -> dict[str, list[int]]:
         text = f"~{size_bucket(float(value), 2.0)}" if is_measure else as_text(value)
         labels.setdefault(prefix + name, []).append(key_of(f"{prefix}{name}\0{text}"))
     return labels
+
+
+@kernel
+def _count_cells(fields: ArenaArrays, rows: np.ndarray) -> int:
+    count = 0
+    for row in rows:
+        count += min(fields.heads[row]["size"], MAX_ITEM_CELLS)
+    return count
 
 
 @kernel

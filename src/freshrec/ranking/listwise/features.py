@@ -1,15 +1,16 @@
 """The list ranker's features: of the given order, of the user's session, and of each field against the list's.
 
-Only differences within a list matter to a softmax, so whatever all items share appears only in crosses.
+Only differences within a list matter to a softmax, so whatever all items share appears only in crosses. A feature's
+hash is made of its own number and of its bucket.
 """
 
-from functools import lru_cache
-from typing import Any
+import math
+from typing import NamedTuple
 
 import numpy as np
 
-from freshrec.core.keys import key_of
 from freshrec.online_models.linear.ftrl import FEATURE, Examples
+from freshrec.online_models.structures.kernels import kernel, mix
 from freshrec.ranking.features import FeatureMatrix
 from freshrec.ranking.listwise.inputs import ITEM, UNTOUCHED, ListInputs
 
@@ -26,40 +27,17 @@ _FEW_AGES = np.array([5, 20, 90, 1800])
 _COUNTS = np.array([1, 2, 3, 5, 10, 20, 50, 200, 1000])
 _RATIOS = np.array([-0.9, -0.5, -0.25, -0.1, -0.001, 0.001, 0.1, 0.25, 0.5, 0.9])
 
-_ODD = 0x9E3779B97F4A7C15
-_key = lru_cache(256)(key_of)
+_MOST_COLUMNS, _COLUMNS_A_FIELD = 34, 8
+_COMPARED_TOUCHES = 3
 
 
-class _Columns:
-    """Collects features, each with one value for every item."""
+class Columns(NamedTuple):
+    """Features, each with one value for every item. A kernel writes from the column `first` on, and returns its end."""
 
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._seeds: list[int] = []
-        self._buckets: list[Any] = []
-        self._values: list[Any] = []
-        self._families: list[int] = []
-
-    def add(self, family: int, name: str, bucket: Any = 0, value: Any = 1.0, cross: tuple[int, ...] = ()) -> None:
-        """There is a weight for each `bucket`, which may differ by item, and for each `cross`, which is the list's."""
-        seed = _key(name)
-        for part in cross:
-            seed = (seed ^ seed >> 29 ^ int(part)) * _ODD % 2**64
-        self._seeds.append(seed)
-        self._buckets.append(bucket)
-        self._values.append(value)
-        self._families.append(family)
-
-    def matrix(self, offsets: np.ndarray) -> FeatureMatrix:
-        width = len(self._seeds)
-        hashes, values = np.empty((width, self._size), np.uint64), np.empty((width, self._size), np.float32)
-        for column, (bucket, value) in enumerate(zip(self._buckets, self._values, strict=True)):
-            hashes[column], values[column] = bucket, value
-        hashes = (hashes + np.array(self._seeds, np.uint64)[:, None]) * np.uint64(_ODD)
-        features = np.empty((self._size, width), FEATURE)
-        features["hash"], features["value"] = ((hashes ^ hashes >> 32) * np.uint64(_ODD)).T >> 32, values.T
-        examples = Examples(features.ravel(), np.arange(self._size + 1) * width, offsets)
-        return FeatureMatrix(examples, np.tile(np.array(self._families, np.uint8), self._size))
+    features: np.ndarray  # [column, item]
+    families: np.ndarray
+    items: np.ndarray
+    touched: np.ndarray  # the indexes of the items that the user has touched, the last first
 
 
 def order_prior(given: np.ndarray) -> np.ndarray:
@@ -70,125 +48,200 @@ def order_prior(given: np.ndarray) -> np.ndarray:
 def list_features(inputs: ListInputs, shown_by_us: bool = False) -> FeatureMatrix:
     """With `shown_by_us`, the items are in an order that freshrec chose, so their places are only a bias."""
     items = np.frombuffer(inputs.items, ITEM)
-    columns, offsets = _Columns(len(items)), items["ranker"].astype(np.float64)
-    touched = (items["recency"] != UNTOUCHED).nonzero()[0]
-    touched = touched[items["recency"][touched].argsort()]  # the last first
-    _add_items(columns, items)
+    recency, offsets = items["recency"], items["ranker"].astype(np.float64)
+    touched = recency.argsort()[: np.count_nonzero(recency != UNTOUCHED)]
+    most = _MOST_COLUMNS + len(inputs.context) + _COLUMNS_A_FIELD * (len(inputs.numbers) + len(inputs.tags))
+    columns = Columns(np.empty((most, len(items)), FEATURE), np.empty(most, np.uint8), items, touched)
+    end, order = _add_items(columns, 0), touched[:0]
     if len(touched):
-        _add_touches(columns, items)
+        end = _add_touches(columns, end)
     if inputs.ordered:
         offsets += order_prior(items["given"])
-        _add_order(columns, items, touched, inputs)
+        order, context = items["given"].argsort(kind="stable"), np.array(inputs.context, np.uint64)
+        end = _add_order(columns, end, context, inputs.last_kind, float(inputs.last_age))
         if len(touched):
-            _add_distances(columns, items, touched)
+            end = _add_distances(columns, end)
     for field, packed in inputs.numbers.items():
-        _add_number(columns, field, np.frombuffer(packed), items["given"] if inputs.ordered else None, touched)
+        logs = np.arcsinh(np.frombuffer(packed))
+        end = _add_number(columns, end, field, logs, np.sort(logs), order)
     for field, packed in inputs.tags.items():
-        hashes = np.nan_to_num(np.frombuffer(packed))
-        columns.add(FIELDS, "tag", hashes, cross=(field,))
-        if len(touched):
-            columns.add(FIELDS, "tag of the last touch", 0, hashes == hashes[touched[0]], (field,))
+        end = _add_tag(columns, end, field, np.nan_to_num(np.frombuffer(packed)))
     if shown_by_us:
-        places = np.arange(len(items))
-        columns.add(POSITION, "shown", _bucket(places, _POSITIONS))
-        columns.add(POSITION, "shown slope", 0, order_prior(places))
-    return columns.matrix(offsets)
+        end = _add_shown_position(columns, end)
+    examples = Examples(columns.features[:end].T.ravel(), np.arange(len(items) + 1) * end, offsets)
+    return FeatureMatrix(examples, np.tile(columns.families[:end], len(items)))
 
 
-def _bucket(values: Any, edges: np.ndarray) -> Any:
-    return edges.searchsorted(values, "right")
+@kernel
+def _put(columns: Columns, column: int, index: int, family: int, hashed: np.uint64, value: float) -> int:
+    feature = columns.features[column, index]
+    feature["hash"], feature["value"], columns.families[column] = hashed, value, family
+    return column + 1
 
 
+@kernel
+def _bucket(value: float, edges: np.ndarray) -> int:
+    """The number of rising edges that are at most the value."""
+    low, high = 0, len(edges)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if edges[middle] <= value else (low, middle)
+    return low
+
+
+@kernel
 def _familiarity(items: np.ndarray) -> int:
     """From 0 for a list that is new to the user, to 3 for one whose items they were all shown before."""
-    return 3 * int(np.count_nonzero(items["times_shown"])) // len(items)
+    known = 0
+    for index in range(len(items)):
+        known += items[index]["times_shown"] > 0
+    return 3 * known // len(items)
 
 
-def _add_items(columns: _Columns, items: np.ndarray) -> None:
-    shown, clicked = items["shown"], items["clicked"]
-    usual_rate = (clicked.sum() + 1) / (shown.sum() + 20)
-    expected = 1 + usual_rate * shown
-    columns.add(RANKER, "ranker", 0, (items["ranker"] - items["ranker"].max()).clip(-8))
-    columns.add(RANKER, "blend", 0, (items["blend"] - items["blend"].max()).clip(-12) / 4)
-    columns.add(RANKER, "item", items["key"])
-    columns.add(RANKER, "click rate", _bucket(shown.mean(), _COUNTS), np.log((1 + clicked) / expected) / 2)
-    columns.add(RANKER, "feedback", 0, np.log((1 + items["feedback"]) / expected) / 2)
-    columns.add(RANKER, "shown", 0, np.log1p(shown) / 4)
-    columns.add(SESSION, "times shown", 2 * _bucket(items["times_shown"], _COUNTS) + (items["touches"] > 0))
+@kernel
+def _add_items(columns: Columns, first: int) -> int:
+    items, end = columns.items, first
+    shown, clicked, best, best_blend = 0.0, 0.0, -math.inf, -math.inf
+    for index in range(len(items)):
+        item = items[index]
+        shown, clicked = shown + item["shown"], clicked + item["clicked"]
+        best, best_blend = max(best, item["ranker"]), max(best_blend, item["blend"])
+    usual_rate, evidence = (clicked + 1) / (shown + 20), _bucket(shown / len(items), _COUNTS)
+    for index in range(len(items)):
+        item = items[index]
+        expected, times_shown = 1 + usual_rate * item["shown"], _bucket(item["times_shown"], _COUNTS)
+        end = _put(columns, first, index, RANKER, mix(1, 0), max(item["ranker"] - best, -8))
+        end = _put(columns, end, index, RANKER, mix(2, 0), max(item["blend"] - best_blend, -12) / 4)
+        end = _put(columns, end, index, RANKER, mix(3, item["key"]), 1.0)
+        end = _put(columns, end, index, RANKER, mix(4, evidence), math.log((1 + item["clicked"]) / expected) / 2)
+        end = _put(columns, end, index, RANKER, mix(5, 0), math.log((1 + item["feedback"]) / expected) / 2)
+        end = _put(columns, end, index, RANKER, mix(6, 0), math.log1p(item["shown"]) / 4)
+        end = _put(columns, end, index, SESSION, mix(7, 2 * times_shown + (item["touches"] > 0)), 1.0)
+    return end
 
 
-def _add_touches(columns: _Columns, items: np.ndarray) -> None:
-    is_touched, kind = items["touches"] > 0, items["kind"].astype(np.int64)
-    recency, few_ages = np.minimum(items["recency"], 2).astype(np.int64), _bucket(items["age"], _FEW_AGES)
-    for name, bucket in {
-        "touched": 0,
-        "recency": _bucket(items["recency"], _COUNTS),
-        "age": 4 * _bucket(items["age"], _AGES) + recency,
-        "kind": 4 * kind + recency,
-        "kind and age": 32 * kind + 4 * few_ages + recency,
-        "kinds": 2 * items["kinds"].astype(np.int64) + (recency > 0),
-        "touches": 4 * _bucket(items["touches"], _COUNTS) + recency,
-        "dwell": 2 * _bucket(items["dwell"], _FEW_AGES) + (recency > 0),
-    }.items():
-        columns.add(SESSION, name, bucket, is_touched)
-    columns.add(SESSION, "age slope", 4 * kind + recency, is_touched * (np.log1p(items["age"]).clip(max=9) - 3) / 2)
+@kernel
+def _add_touches(columns: Columns, first: int) -> int:
+    """How lately, how often, for how long and with which types of feedback the user touched each item."""
+    end = first
+    for index in range(len(columns.items)):
+        item = columns.items[index]
+        has, kind, recency = 1.0 if item["touches"] else 0.0, np.int64(item["kind"]), min(np.int64(item["recency"]), 2)
+        age, few_ages = _bucket(item["age"], _AGES), _bucket(item["age"], _FEW_AGES)
+        age_slope = has * (min(math.log1p(item["age"]), 9) - 3) / 2
+        end = _put(columns, first, index, SESSION, mix(10, 0), has)
+        end = _put(columns, end, index, SESSION, mix(11, _bucket(item["recency"], _COUNTS)), has)
+        end = _put(columns, end, index, SESSION, mix(12, 4 * age + recency), has)
+        end = _put(columns, end, index, SESSION, mix(13, 4 * kind + recency), has)
+        end = _put(columns, end, index, SESSION, mix(14, 32 * kind + 4 * few_ages + recency), has)
+        end = _put(columns, end, index, SESSION, mix(15, 2 * np.int64(item["kinds"]) + (recency > 0)), has)
+        end = _put(columns, end, index, SESSION, mix(16, 4 * _bucket(item["touches"], _COUNTS) + recency), has)
+        end = _put(columns, end, index, SESSION, mix(17, 2 * _bucket(item["dwell"], _FEW_AGES) + (recency > 0)), has)
+        end = _put(columns, end, index, SESSION, mix(18, 4 * kind + recency), age_slope)
+    return end
 
 
-def _add_order(columns: _Columns, items: np.ndarray, touched: np.ndarray, inputs: ListInputs) -> None:
+@kernel
+def _add_order(columns: Columns, first: int, context: np.ndarray, last_kind: int, last_age: float) -> int:
     """The order says less once the user has moved down the list, and more again after a new search."""
-    given = items["given"]
-    few, slope = _bucket(given, _FEW_POSITIONS), order_prior(given) / 2
+    items, touched, end, last = columns.items, columns.touched, first, 0
     # Whether the user touched nothing, nothing here, something here and then something else, or last something here.
-    state = 2 + (items["recency"][touched[0]] == 0) if len(touched) else int(inputs.last_age >= 0)
-    columns.add(ORDER, "position", _bucket(given, _POSITIONS))
-    columns.add(ORDER, "position slope", 0, slope)
-    columns.add(ORDER, "last", 0, given == given.max())
-    columns.add(ORDER, "position by state", few, cross=(state,))
-    columns.add(ORDER, "position by age", 0, slope, (state, _bucket(inputs.last_age, _FEW_AGES)))
-    columns.add(ORDER, "position by kind", 0, slope, (state, inputs.last_kind))
-    columns.add(ORDER, "position by earlier lists", 0, slope, (state, _familiarity(items)))
-    for label in inputs.context:
-        columns.add(ORDER, "position by context", 0, slope, (label,))
+    state = 2 + (items[touched[0]]["recency"] == 0) if len(touched) else int(last_age >= 0)
+    age, familiarity = _bucket(last_age, _FEW_AGES), _familiarity(items)
+    for index in range(len(items)):
+        last = max(last, items[index]["given"])
+    for index in range(len(items)):
+        given = items[index]["given"]
+        slope = -math.log(1.0 + given) / 2
+        end = _put(columns, first, index, ORDER, mix(20, _bucket(given, _POSITIONS)), 1.0)
+        end = _put(columns, end, index, ORDER, mix(21, 0), slope)
+        end = _put(columns, end, index, ORDER, mix(22, 0), 1.0 if given == last else 0.0)
+        end = _put(columns, end, index, ORDER, mix(23, 4 * _bucket(given, _FEW_POSITIONS) + state), 1.0)
+        end = _put(columns, end, index, ORDER, mix(24, 4 * age + state), slope)
+        end = _put(columns, end, index, ORDER, mix(25, 4 * last_kind + state), slope)
+        end = _put(columns, end, index, ORDER, mix(26, 4 * familiarity + state), slope)
+        for label in context:
+            end = _put(columns, end, index, ORDER, mix(27, label), slope)
+    return end
 
 
-def _add_distances(columns: _Columns, items: np.ndarray, touched: np.ndarray) -> None:
-    given, last = items["given"].astype(np.int64), items[touched[0]]
-    distance, is_latest = given - last["given"], last["recency"] == 0
-    few, direction = _bucket(distance, _FEW_DISTANCES), 1 + np.sign(-distance[touched[:2][-1]])
-    age = _bucket(last["age"], _FEW_AGES)
-    columns.add(DISTANCE, "distance", _bucket(distance, _DISTANCES), distance != 0)
-    columns.add(DISTANCE, "distance slope", distance > 0, np.log1p(np.abs(distance)) / 2, (is_latest, age))
-    columns.add(DISTANCE, "distance by age", few, cross=(is_latest, age))
-    columns.add(DISTANCE, "distance by kind", few, cross=(is_latest, last["kind"]))
-    columns.add(DISTANCE, "distance by earlier lists", few, cross=(_familiarity(items),))
-    columns.add(DISTANCE, "distance by direction", few, distance != 0, (direction,))
-    columns.add(DISTANCE, "distance by position", few, cross=(_bucket(last["given"], _FEW_POSITIONS),))
-    columns.add(DISTANCE, "past the furthest", _bucket(given - given[touched].max(), _FEW_DISTANCES), distance != 0)
+@kernel
+def _add_distances(columns: Columns, first: int) -> int:
+    """The distance in the given order from the item that was touched last, alone and crossed."""
+    items, touched, end, furthest = columns.items, columns.touched, first, 0
+    last, before = items[touched[0]], items[touched[min(1, len(touched) - 1)]]
+    is_latest, start = int(last["recency"] == 0), np.int64(last["given"])
+    direction = int(start >= before["given"]) + int(start > before["given"])
+    age, kind = 2 * _bucket(last["age"], _FEW_AGES) + is_latest, 2 * np.int64(last["kind"]) + is_latest
+    familiarity, position = _familiarity(items), _bucket(start, _FEW_POSITIONS)
+    for index in touched:
+        furthest = max(furthest, items[index]["given"])
+    for index in range(len(items)):
+        distance = items[index]["given"] - start
+        few, is_other = _bucket(distance, _FEW_DISTANCES), 1.0 if distance else 0.0
+        past_furthest = _bucket(start + distance - furthest, _FEW_DISTANCES)
+        end = _put(columns, first, index, DISTANCE, mix(30, _bucket(distance, _DISTANCES)), is_other)
+        end = _put(columns, end, index, DISTANCE, mix(31, 2 * age + (distance > 0)), math.log1p(abs(distance)) / 2)
+        end = _put(columns, end, index, DISTANCE, mix(32, 8 * age + few), 1.0)
+        end = _put(columns, end, index, DISTANCE, mix(33, 8 * kind + few), 1.0)
+        end = _put(columns, end, index, DISTANCE, mix(34, 8 * familiarity + few), 1.0)
+        end = _put(columns, end, index, DISTANCE, mix(35, 8 * direction + few), is_other)
+        end = _put(columns, end, index, DISTANCE, mix(36, 8 * position + few), 1.0)
+        end = _put(columns, end, index, DISTANCE, mix(37, past_furthest), is_other)
+    return end
 
 
+@kernel
 def _add_number(
-    columns: _Columns, field: int, numbers: np.ndarray, given: np.ndarray | None, touched: np.ndarray
-) -> None:
-    """Numbers are compared on a log scale, so that a price means the same in a dear city as in a cheap one."""
-    has, cross = ~np.isnan(numbers), (field,)
-    logs = np.arcsinh(numbers)
-    rising = np.sort(logs[has])
-    logs = np.where(has, logs - rising[len(rising) // 2], 0)
-    rising -= rising[len(rising) // 2]
-    below = (rising.searchsorted(logs) + rising.searchsorted(logs, "right")) / (2 * len(rising))
-    columns.add(FIELDS, "missing", 0, ~has, cross)
-    columns.add(FIELDS, "against the median", 0, logs.clip(-2, 2), cross)
-    columns.add(FIELDS, "rank slope", 0, has * (2 * below - 1), cross)
-    columns.add(FIELDS, "rank", 6 * below, has * 0.5, cross)
-    columns.add(FIELDS, "extreme", logs == rising[0], has & ((logs == rising[0]) | (logs == rising[-1])), cross)
-    if len(known := touched[has[touched]][:3]):
-        others = has.copy()
-        others[known[0]] = False
-        gap = logs - logs[known].mean()
-        columns.add(FIELDS, "against the touched", _bucket(gap, _RATIOS), others * 0.5, cross)
-        columns.add(FIELDS, "against the touched slope", gap > 0, others * gap.clip(-2, 2), cross)
-    if given is not None:
-        order = given.argsort(kind="stable")
-        above = np.empty(len(logs))  # the lowest of the numbers above each item
-        above[order] = np.minimum.accumulate(np.concatenate([logs[order[:1]], logs[order[:-1]]]))
-        columns.add(FIELDS, "against those above", _bucket(logs - above, _RATIOS), has * 0.5, cross)
+    columns: Columns, first: int, field: int, logs: np.ndarray, rising: np.ndarray, order: np.ndarray
+) -> int:
+    """Numbers are compared on a log scale, so that a price means the same in a dear city as in a cheap one.
+
+    `rising` holds the same logs sorted, with the missing ones last. `order` is empty for a list in no order.
+    """
+    rising, end = rising[: _bucket(math.inf, rising)], first
+    median, latest, known, total = rising[len(rising) // 2], -1, 0, 0.0
+    for index in columns.touched:
+        if known < _COMPARED_TOUCHES and not math.isnan(logs[index]):
+            latest, known, total = latest if known else index, known + 1, total + logs[index]
+    lowest_above = math.inf
+    for place in range(len(logs)):
+        index = order[place] if len(order) else place
+        has = 0.0 if math.isnan(logs[index]) else 1.0
+        log = logs[index] if has else median
+        below = (_bucket(np.nextafter(log, -math.inf), rising) + _bucket(log, rising)) / (2 * len(rising))
+        is_extreme = has if log == rising[0] or log == rising[-1] else 0.0
+        end = _put(columns, first, index, FIELDS, mix(mix(40, field), 0), 1 - has)
+        end = _put(columns, end, index, FIELDS, mix(mix(41, field), 0), min(max(log - median, -2), 2))
+        end = _put(columns, end, index, FIELDS, mix(mix(42, field), 0), has * (2 * below - 1))
+        end = _put(columns, end, index, FIELDS, mix(mix(43, field), int(6 * below)), has / 2)
+        end = _put(columns, end, index, FIELDS, mix(mix(44, field), int(log == rising[0])), is_extreme)
+        if known:  # against the items that the user touched last
+            gap, other = log - total / known, 0.0 if index == latest else has
+            end = _put(columns, end, index, FIELDS, mix(mix(45, field), _bucket(gap, _RATIOS)), other / 2)
+            end = _put(columns, end, index, FIELDS, mix(mix(46, field), int(gap > 0)), other * min(max(gap, -2), 2))
+        if len(order):  # against the lowest of the numbers above it
+            gap, lowest_above = log - lowest_above if place else 0.0, min(lowest_above, log)
+            end = _put(columns, end, index, FIELDS, mix(mix(47, field), _bucket(gap, _RATIOS)), has / 2)
+    return end
+
+
+@kernel
+def _add_tag(columns: Columns, first: int, field: int, hashes: np.ndarray) -> int:
+    """Each item's text, and whether it is that of the item that was touched last."""
+    end = first
+    for index in range(len(hashes)):
+        end = _put(columns, first, index, FIELDS, mix(mix(50, field), np.int64(hashes[index])), 1.0)
+        if len(columns.touched):
+            is_same = hashes[index] == hashes[columns.touched[0]]
+            end = _put(columns, end, index, FIELDS, mix(51, field), 1.0 if is_same else 0.0)
+    return end
+
+
+@kernel
+def _add_shown_position(columns: Columns, first: int) -> int:
+    end = first
+    for index in range(len(columns.items)):
+        end = _put(columns, first, index, POSITION, mix(60, _bucket(index, _POSITIONS)), 1.0)
+        end = _put(columns, end, index, POSITION, mix(61, 0), -math.log(1.0 + index))
+    return end

@@ -6,6 +6,7 @@ import numpy as np
 from freshrec.core.keys import key_of
 from freshrec.online_models.catalogue.fields import NUMBER, TIME
 from freshrec.online_models.catalogue.list_fields import ListFields
+from freshrec.online_models.structures.kernels import kernel
 from freshrec.ranking.scoring import Scored
 from freshrec.recall.request import RequestContext
 
@@ -51,9 +52,7 @@ def gather_inputs(scored: Scored, fields: ListFields, given: np.ndarray | None, 
     """`scored` holds the ranker's log-odds with no effect of position. `given` is None for a list in no order."""
     request, items = scored.request, np.zeros(len(scored.keys), ITEM)
     items["key"], items["ranker"], items["blend"] = scored.keys, scored.logits, scored.blended.logits
-    counts, shown = scored.item_features, np.sort(request.user_state.shown)
-    items["feedback"], items["shown"], items["clicked"] = counts["feedback"], counts["shown"], counts["picked"]
-    items["times_shown"] = shown.searchsorted(scored.keys, "right") - shown.searchsorted(scored.keys)
+    _add_counts(items, scored.item_features, np.array(request.user_state.shown))
     if given is not None:
         items["given"] = given
     last_touch = _add_touches(items, request)
@@ -64,22 +63,11 @@ def gather_inputs(scored: Scored, fields: ListFields, given: np.ndarray | None, 
 
 def _add_touches(items: np.ndarray, request: RequestContext) -> tuple[int, float]:
     """Fills in the user's feedback on each item that they never disliked. Returns the type and age of the last."""
-    history = request.user_state.history[-READ_HISTORY:][::-1]
-    if (is_dislike := request.history.weights[-READ_HISTORY:][::-1] < 0).any():
+    history = request.user_state.history[-READ_HISTORY:]
+    if (is_dislike := request.history.weights[-READ_HISTORY:] < 0).any():
         history = history[~np.isin(history["item"], history["item"][is_dislike])]
-    ages = np.maximum(request.now - history["time"], 0).tolist()
-    touches: dict[int, list[tuple[int, float, float]]] = {}  # newest first
-    later = 0.0
-    for key, kind, age in zip(history["item"].tolist(), history["kind"].tolist(), ages, strict=True):
-        touches.setdefault(key, []).append((kind, age, max(age - later, 0)))
-        later = age
-    items["recency"], indexes = UNTOUCHED, {key: index for index, key in enumerate(items["key"].tolist())}
-    for recency, (key, own) in enumerate(touches.items()):
-        if key in indexes:
-            item, (kinds, own_ages, dwells) = items[indexes[key]], zip(*own, strict=True)
-            item["recency"], item["touches"], item["kind"], item["age"] = recency, len(own), kinds[0], own_ages[0]
-            item["kinds"], item["dwell"] = sum(set(kinds)) & 0xFFFF, sum(dwells[not recency :])
-    return (int(history["kind"][0]), ages[0]) if ages else (0, -1.0)
+    _fill_touches(items, history[::-1].copy(), float(request.now))
+    return (int(history[-1]["kind"]), max(request.now - float(history[-1]["time"]), 0)) if len(history) else (0, -1.0)
 
 
 def _columns(fields: ListFields) -> tuple[dict[int, bytes], dict[int, bytes]]:
@@ -99,3 +87,40 @@ def _columns(fields: ListFields) -> tuple[dict[int, bytes], dict[int, bytes]]:
     numbers = sorted(set(cells["field"][is_number].tolist()), key=lambda code: (code not in fields.codes, code))
     texts = sorted(fields.codes.intersection(cells["field"][is_text].tolist())) if fields.codes else []
     return columns(is_number, numbers[:MAX_NUMBERS]), columns(is_text, texts[:MAX_TAGS])
+
+
+@kernel
+def _add_counts(items: np.ndarray, counts: np.ndarray, shown_to_user: np.ndarray) -> None:
+    for index in range(len(items)):
+        item, own, times = items[index], counts[index], 0
+        for key in shown_to_user:
+            times += key == item["key"]
+        item["feedback"], item["shown"], item["clicked"] = own["feedback"], own["shown"], own["picked"]
+        item["times_shown"], item["recency"] = times, UNTOUCHED
+
+
+@kernel
+def _is_latest(history: np.ndarray, place: int, of_its_kind: bool) -> bool:
+    """Whether an entry of a history, which is newest first, is the latest on its item."""
+    entry = history[place]
+    for later in range(place):
+        if history[later]["item"] == entry["item"] and (not of_its_kind or history[later]["kind"] == entry["kind"]):
+            return False
+    return True
+
+
+@kernel
+def _fill_touches(items: np.ndarray, history: np.ndarray, now: float) -> None:
+    """`history` is newest first."""
+    distinct, later_age = 0, 0.0
+    for place in range(len(history)):
+        entry, age = history[place], max(now - history[place]["time"], 0.0)
+        for index in range(len(items)):
+            item = items[index]
+            if item["key"] == entry["item"]:
+                if not item["touches"]:
+                    item["recency"], item["kind"], item["age"] = distinct, entry["kind"], age
+                item["touches"] += 1
+                item["kinds"] += entry["kind"] if _is_latest(history, place, True) else 0
+                item["dwell"] += max(age - later_age, 0.0) if place else 0.0
+        distinct, later_age = distinct + _is_latest(history, place, False), age

@@ -15,6 +15,7 @@ import numpy as np
 
 from freshrec.online_models.linear.ftrl import FTRL
 from freshrec.online_models.shared import SharedModels
+from freshrec.online_models.structures.kernels import kernel
 from freshrec.ranking.features import FeatureMatrix, contributions
 from freshrec.ranking.listwise.features import FAMILIES, POSITION, list_features, order_prior
 from freshrec.ranking.listwise.inputs import ITEM, ListInputs
@@ -83,8 +84,15 @@ class ListRanker:
 
 def family_terms(matrix: FeatureMatrix, model: FTRL, family: int) -> np.ndarray:
     """What one family of features adds to each example's log-odds."""
-    examples, weights = matrix.examples, model.arrays.weights
-    places = (matrix.families[: examples.ends[-1]] == family).nonzero()[0]
-    features = examples.features[places]
-    terms = weights[features["hash"] & (len(weights) - 1)] * features["value"]
-    return np.bincount(examples.ends.searchsorted(places, "right") - 1, terms, len(examples.offsets))
+    terms = np.zeros(len(matrix.examples.offsets))
+    _add_terms(matrix, model.arrays.weights, family, terms)
+    return terms
+
+
+@kernel
+def _add_terms(matrix: FeatureMatrix, weights: np.ndarray, family: int, terms: np.ndarray) -> None:
+    features, ends, _ = matrix.examples
+    for example in range(len(terms)):
+        for place in range(ends[example], ends[example + 1]):
+            if matrix.families[place] == family:
+                terms[example] += weights[features[place]["hash"] & (len(weights) - 1)] * features[place]["value"]
