@@ -60,6 +60,10 @@ def warm_up(settings: Settings) -> None:
             answers.answer(check_query("recommend", {"user": user}))
         runtime.scorer.models.counters["picked",] = RANKER_MINIMUM
         answers.answer(check_query("recommend", {"user": 2}))  # now with the ranker
+        page = [{"item": item, "fields": {"offer": "a"}} for item in items]
+        shown = {"user": 7, "request": answers.answer(check_query("rank", {"items": page, "ordered": True})).request}
+        events = [{"type": "impression", "items": page[::-1], **shown}, {"type": "click", "item": "1", **shown}]
+        runtime.ingest(check_events(events, settings.weights), "warm-up")  # for the list ranker
         answers.item(0)
         answers.user(0)
         for learner in runtime.scorer.models.learners.values():
