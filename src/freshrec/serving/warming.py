@@ -59,7 +59,7 @@ def warm_up(settings: Settings) -> None:
         for user in range(2, 8):  # the slots for fresh items ignore some users' taste
             answers.answer(check_query("recommend", {"user": user}))
         runtime.scorer.models.counters["picked",] = RANKER_MINIMUM
-        answers.answer(check_query("recommend", {"user": 2}))  # now with the ranker
+        answers.answer(check_query("recommend", {"user": 2, "filter": {"tags": "all"}}))  # now with the ranker
         page = [{"item": item, "fields": {"offer": "a"}} for item in items]
         shown = {"user": 7, "request": answers.answer(check_query("rank", {"items": page, "ordered": True})).request}
         events = [{"type": "impression", "items": page[::-1], **shown}, {"type": "click", "item": "1", **shown}]
