@@ -59,7 +59,7 @@ def flat_out(server, paths, seconds):
         output = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
     assert "Non-2xx" not in output, output
     requests = int(re.search(r"(\d+) requests in", output)[1])
-    return float(re.search(r"Requests/sec:\s*(\S+)", output)[1]), (server.cpu_seconds() - before) / requests
+    return float(re.search(r"Requests/sec:\s*(\S+)", output)[1]), (server.cpu_seconds() - before) / max(requests, 1)
 
 
 async def paced(port, paths, rate, duration):
