@@ -107,23 +107,12 @@ class Served:
         body = response.read()
         return json.loads(body) if response.status == 200 else None
 
-    def wait_until_idle(self):
-        """After a bulk import, the trainer has a round to make up."""
-        before = None
-        while before is None or _cpu_ticks(self.process.pid) - before > 10:
-            before = _cpu_ticks(self.process.pid)
-            time.sleep(2)
-
     def _is_ready(self):
         try:
             return self.get("/readyz") is not None
         except OSError:
             self._connection.close()
             return False
-
-
-def _cpu_ticks(pid):
-    return sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]))
 
 
 def resident_megabytes(pid="self"):

@@ -25,7 +25,7 @@ from freshrec.online_models.structures.slots import State
 
 FEATURE = np.dtype([("hash", "u4"), ("value", "f4")])
 _SUMS = np.dtype([("z", "f8"), ("n", "f8"), ("unsent_z", "f8"), ("unsent_n", "f8")])
-_STEP = np.dtype([("index", "u4"), ("z", "f8"), ("n", "f8")])
+STEP = np.dtype([("index", "u4"), ("z", "f8"), ("n", "f8")])
 
 
 class Examples(NamedTuple):
@@ -80,17 +80,17 @@ class FTRL:
 
     def take_steps(self) -> bytes:
         """What learning added to z and n since the last call. Steps add up, so other processes can `add_steps`."""
-        steps = np.empty(self.arrays.touched_count[0], _STEP)
+        steps = np.empty(self.arrays.touched_count[0], STEP)
         _take_steps(self.arrays, steps)
         return steps.tobytes()
 
     def add_steps(self, steps: bytes) -> None:
-        _add_steps(self.arrays, np.frombuffer(steps, _STEP))
+        _add_steps(self.arrays, np.frombuffer(steps, STEP))
 
     def dump(self) -> State:
         sums = self.arrays.sums
         used = np.flatnonzero(sums["n"])
-        return {"steps": np.rec.fromarrays([used, sums["z"][used], sums["n"][used]], _STEP)}
+        return {"steps": np.rec.fromarrays([used, sums["z"][used], sums["n"][used]], STEP)}
 
     def load(self, state: State) -> None:
         self.add_steps(state["steps"].tobytes())

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from freshrec.online_models.changes import AnyChange, WeightSteps
-from freshrec.online_models.linear.ftrl import _STEP as STEP
+from freshrec.online_models.linear.ftrl import STEP
 
 SUMMED_BYTES = 4 << 20  # of one model's steps, below which they wait to be summed
 
