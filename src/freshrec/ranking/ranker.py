@@ -194,7 +194,7 @@ def _write(matrix: FeatureMatrix, items: RankedItems, shared: RequestFeatures) -
         )
         end = put(matrix, end, _RATE, mix(16, 0), math.log(plain / shared.site_rate))
         end = put(matrix, end, _RATE, mix(7, size_bucket(item_features["shown"], 1.0)), 0.5)
-        end = put(matrix, end, _ITEM, mix(8, items.keys[item]), 1.0)
+        end = put(matrix, end, _ITEM, mix(8, items.keys[item]), 0.5)
         end = put(matrix, end, _ITEM, mix(9, size_bucket(item_features["age"] / 60, 1.0)), 0.5)
         end = put(matrix, end, _USER, mix(10, shared.depth), 1.0)
         end = put(matrix, end, _USER, mix(11, 0), 2 * eagerness)
@@ -243,8 +243,9 @@ def _write_fields(matrix: FeatureMatrix, end: int, row: int, shared: RequestFeat
             end = put(matrix, end, _OVERLAP, mix(cell["field"], 2000 + 16 * mean + shared.depth), 0.6)
             affinity = log_affinity(shared.exposure, shared.fields, first, place + 1)
             end = put(matrix, end, _PAST, mix(cell["field"], 3001), 2 * affinity)
-            surplus = surplus_clicks(shared.exposure, shared.fields, first, place + 1)
-            end = put(matrix, end, _PAST, mix(cell["field"], 3002), 4 * surplus)
+            if tags > 1:  # of one tag, the affinity says it all
+                surplus = surplus_clicks(shared.exposure, shared.fields, first, place + 1)
+                end = put(matrix, end, _PAST, mix(cell["field"], 3002), 4 * surplus)
             first, overlap, tags = place + 1, 0.0, 0
     return end
 
