@@ -118,7 +118,7 @@ class Ranker:
         cells = _count_cells(fields, rows)
         each = _OTHER_FEATURES + 2 * len(self._signal_keys) + len(user_values)
         matrix = new_matrix(
-            len(items.keys), len(items.keys) * each + cells * (5 + np.count_nonzero(user_values["field"] >= 0))
+            len(items.keys), len(items.keys) * each + cells * (5 + int(np.count_nonzero(user_values["field"] >= 0)))
         )
         _write(matrix, items, shared)
         return matrix

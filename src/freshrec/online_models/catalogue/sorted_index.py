@@ -174,7 +174,8 @@ def _read(index: SortedArrays, group: int, low: float, high: float, ids: np.ndar
     """Counts the entries in a range, and copies their ids if `ids` is not empty."""
     if low > high:
         return 0
-    (first, start), (last, stop) = _locate(index, group, low, NOBODY), _locate(index, group, high, _LAST_ID)
+    first, start = _locate(index, group, low, NOBODY)
+    last, stop = _locate(index, group, high, _LAST_ID)
     count = 0
     for rank in range(first, last + 1):
         bound = index.directory[rank]

@@ -126,7 +126,7 @@ def _add_touches(columns: Columns, first: int) -> int:
     end = first
     for index in range(len(columns.items)):
         item = columns.items[index]
-        has, kind, recency = 1.0 if item["touches"] else 0.0, np.int64(item["kind"]), min(np.int64(item["recency"]), 2)
+        has, kind, recency = 1.0 if item["touches"] else 0.0, int(item["kind"]), min(int(item["recency"]), 2)
         age, few_ages = _bucket(item["age"], _AGES), _bucket(item["age"], _FEW_AGES)
         age_slope = has * (min(math.log1p(item["age"]), 9) - 3) / 2
         end = _put(columns, first, index, SESSION, mix(10, 0), has)
@@ -134,7 +134,7 @@ def _add_touches(columns: Columns, first: int) -> int:
         end = _put(columns, end, index, SESSION, mix(12, 4 * age + recency), has)
         end = _put(columns, end, index, SESSION, mix(13, 4 * kind + recency), has)
         end = _put(columns, end, index, SESSION, mix(14, 32 * kind + 4 * few_ages + recency), has)
-        end = _put(columns, end, index, SESSION, mix(15, 2 * np.int64(item["kinds"]) + (recency > 0)), has)
+        end = _put(columns, end, index, SESSION, mix(15, 2 * item["kinds"] + (recency > 0)), has)
         end = _put(columns, end, index, SESSION, mix(16, 4 * _bucket(item["touches"], _COUNTS) + recency), has)
         end = _put(columns, end, index, SESSION, mix(17, 2 * _bucket(item["dwell"], _FEW_AGES) + (recency > 0)), has)
         end = _put(columns, end, index, SESSION, mix(18, 4 * kind + recency), age_slope)
@@ -170,9 +170,9 @@ def _add_distances(columns: Columns, first: int) -> int:
     """The distance in the given order from the item that was touched last, alone and crossed."""
     items, touched, end, furthest = columns.items, columns.touched, first, 0
     last, before = items[touched[0]], items[touched[min(1, len(touched) - 1)]]
-    is_latest, start = int(last["recency"] == 0), np.int64(last["given"])
+    is_latest, start = int(last["recency"] == 0), int(last["given"])
     direction = int(start >= before["given"]) + int(start > before["given"])
-    age, kind = 2 * _bucket(last["age"], _FEW_AGES) + is_latest, 2 * np.int64(last["kind"]) + is_latest
+    age, kind = 2 * _bucket(last["age"], _FEW_AGES) + is_latest, 2 * last["kind"] + is_latest
     familiarity, position = _familiarity(items), _bucket(start, _FEW_POSITIONS)
     for index in touched:
         furthest = max(furthest, items[index]["given"])
