@@ -30,13 +30,13 @@ from freshrec.core.config import make_settings
 from freshrec.core.intake import check_events
 from freshrec.core.ports import Commit
 from freshrec.streams.stores.redis_store import RedisStore
-from freshrec.streams.runtime.trainer import Trainer
+from freshrec.streams.runtime.trainer import TrainerRuntime
 from freshrec.streams.runtime.writer import Writer
 from tests.recall.test_tree import visits
 from tools.cluster import eventually
 settings = make_settings({"redis": {"url": sys.argv[1], "prefix": "without-faiss"}})
 store, stop, events = RedisStore(settings.redis), threading.Event(), check_events(visits(), settings.weights).events
-writer, trainer = Writer(settings, store), Trainer(settings, store)
+writer, trainer = Writer(settings, store), TrainerRuntime(settings, store)
 writer.step(events, [event.time for event in events])
 writer.write(writer.fill(Commit()))
 threading.Thread(target=trainer.run, args=[stop], daemon=True).start()

@@ -119,7 +119,8 @@ class Embedding(Channel):
         names = list(space.partitions) if len(request.liked) or len(own) else []
         search = _Search(space, user.query, DEEPER if may_deepen else 1, names)
         request.channel_state[self.name] = EmbeddingState(supplied, space, view, search)
-        _gather(view, search.keys(search.first, 1), request.candidate_set.arrays)
+        new_items = new_heap(SEARCHED["cold"], -math.inf)[: 0 if "warm" in space.partitions else None]
+        _gather(view, search.keys(search.first, 1), new_items, request.candidate_set.arrays)
 
     def offer(self, request: RequestContext, k: int) -> None:
         """Searches deeper while too few items are eligible, and at last scores the most popular eligible items."""
@@ -223,12 +224,14 @@ def _widen(view: EmbeddingView, keys: np.ndarray, candidate_set: CandidateArrays
 
 
 @kernel
-def _gather(view: EmbeddingView, keys: np.ndarray, candidate_set: CandidateArrays) -> None:
-    """The softmax is over the index's results and the leaders."""
+def _gather(view: EmbeddingView, keys: np.ndarray, new_items: np.ndarray, candidate_set: CandidateArrays) -> None:
+    """The softmax is over the index's results and the leaders. A young site has few, so it adds a heap of new items."""
     space, signals = view.space, candidate_set.signals[:, view.column :]
     best = keys[0] if len(keys) else view.catalogue.key[view.popularity.leaders[SCALES - 1, 0]]
     view.user.totals[-1] = dot(space.vectors[find(space.slots, best)], view.user.query[0])  # so that no lift overflows
     _widen(view, keys, candidate_set)
+    if len(new_items):
+        _add_new_items(view, keys[:0], new_items, candidate_set)
     for scale in range(SCALES):
         for rank in range(LEADERS):
             _score_once(view, view.popularity.leaders[scale, rank], candidate_set)
