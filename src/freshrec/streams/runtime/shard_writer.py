@@ -89,8 +89,7 @@ class ShardWriter:
         self._may_have_messages = False
 
     def process(self, fetched: Mapping[Partition, Fetched]) -> None:
-        if self._may_have_messages or not self.is_alone:
-            self.catch_up()
+        self.catch_up()  # even a lone worker must, since a server may have stored an experiment that these events name
         failed: set[str] = set()
         for part in split_fetch(self.offsets.unread(fetched), COMMIT_BYTES):
             while part := {partition: each for partition, each in part.items() if partition[0] not in failed}:
