@@ -42,6 +42,7 @@ def user_inputs(space: Space, keys: np.ndarray, request: RequestContext, own: np
     floats = np.zeros((size + 2, width), np.float32)
     shares, gates = np.empty((1, POOLS, size), np.float32), np.empty((1, POOLS, size), np.int64)
     inputs = UserInputs(floats[2:], shares, gates, floats[:1], floats[1])
+    describe_history(request.liked["weight"][None].copy(), request.liked["age"][None].copy(), shares, gates)
     _fill(inputs, space.arrays, space.weights.table.arrays, keys, request.liked, request.phase, own)
     return inputs
 
@@ -70,7 +71,6 @@ def _fill(
     length = math.sqrt(dot(direction, direction)) + 1e-9
     for column in range(len(direction)):
         direction[column] /= length
-    describe_history(liked["weight"][None], liked["age"][None], inputs.shares, inputs.gates)
     add_feature(table, phase_cohort(phase), np.float32(1), inputs.context[0])
     for place in range(len(own)):
         add_feature(table, own[place]["key"], own[place]["value"], inputs.context[0])
