@@ -12,7 +12,8 @@ BLOCK = 256
 _LAST_ID = 2**31 - 1
 
 ENTRY = np.dtype([("group", "u4"), ("id", "i4"), ("value", "f8")])  # sorted by group, then value, then id
-_BOUND = np.dtype([*ENTRY.descr, ("block", "i4"), ("size", "i4")])  # no entry of the block is below it
+# No entry of the block is below its bound. If it began as an entry does, Numba would take it for a subtype, and warn.
+_BOUND = np.dtype([("block", "i4"), ("size", "i4"), *ENTRY.descr])
 
 
 class SortedArrays(NamedTuple):
