@@ -46,7 +46,7 @@ def test_a_channel_offers_by_default_and_by_name_only_what_is_eligible():
     site, name = site_with(Channel, lambda request, n: {"unknown": 1000, **dearest(request, n - 1)})
     site.ingest([item("i299", hidden=True), click("me", "i298")])
     assert channel_names(site.settings)[-1] == name
-    assert any(name in entry.channels for entry in site.recommend("me").items)
+    assert any(name in entry.channels for entry in site.recommend("me", 50).items)
     assert ids(site.recall("me", 2, channels=[name], exclude=["i297"])) == ["i296", "i295"]
     assert ids(site.recall("me", 2, channels=[name], filter={"price": {"lt": 20}})) == ["i19", "i18"]
 
