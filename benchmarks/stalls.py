@@ -1,4 +1,4 @@
-"""The longest wait of a query while simulated baskets of 1,000 items with a large context are taken."""
+"""The longest wait of a query to `freshrec serve` while it takes simulated 1,000-item baskets with a large context."""
 
 import tempfile
 import time
@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import click
 
-from freshrec import Recommender
-from freshrec.serving.warming import warm_up
+from benchmarks.served import HOST, Server
+from freshrec import Client
 
 CONTEXT = {f"field {number}": list(range(300)) for number in range(200)}  # near the limit of 256 KiB
 
@@ -19,9 +19,13 @@ def main(baskets):
         {"type": "purchase", "user": f"u{n}", "items": list(range(500 * n, 500 * n + 1000)), "context": CONTEXT}
         for n in range(baskets)
     ]
-    with tempfile.TemporaryDirectory() as folder, Recommender(folder) as recommender, ThreadPoolExecutor(1) as writer:
-        warm_up(recommender.settings)
-        recommender.ingest({"type": "click", "user": f"v{n % 20}", "item": n % 50} for n in range(200))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Server(folder, 1) as server,
+        Client(f"http://{HOST}:{server.port}") as recommender,
+        ThreadPoolExecutor(1) as writer,
+    ):
+        recommender.ingest([{"type": "click", "user": f"v{n % 20}", "item": n % 50} for n in range(200)])
         started, ingest, waits = time.perf_counter(), writer.submit(recommender.ingest, events), []
         while not ingest.done():
             asked = time.perf_counter()

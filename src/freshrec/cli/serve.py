@@ -60,6 +60,8 @@ def serve(settings: Settings, key: str | None, processes: int | None) -> None:
     from freshrec.streams.runtime.protocol import Leader
 
     check_scenarios(settings)
+    if settings.embedding.enabled and not scaled:
+        import freshrec.training.tower_loss  # noqa: F401  (left to the trainer, loading torch would stall queries)
     collect_rarely()
     switch_often()
     server = Server(settings)

@@ -63,6 +63,10 @@ class FeedbackRun:
         self._ends[:, 1:] = self.rows["preceding"], self.rows["cohorts"]
         self._ends.cumsum(axis=1, out=self._ends)
 
+    @property
+    def has_baskets(self) -> bool:
+        return bool(self._incoming["siblings"].any())
+
     def first_rows(self) -> list[int]:
         """For each event that the run was given, and then for its end, the number of rows before it."""
         rows = np.append(0, np.cumsum(self._given["taken"]))

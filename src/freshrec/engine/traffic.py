@@ -27,6 +27,7 @@ from freshrec.ranking.scoring import Scorer
 
 BLEND_SAMPLE_FLOOR = 1 / 512
 RUN_ITEMS = 2048  # in one run, which bounds the time between two pauses
+BASKET_ROWS = 128  # that are applied at once, since a row of a large basket makes many pairs
 
 
 def without(events: list[Event], times: Sequence[float], dropped: list[bool]) -> tuple[list[Event], list[float]]:
@@ -143,7 +144,8 @@ class Traffic:
             self._pause()
             failed |= isolate(join, row, row + 1)
         self.now = max(float(nows[stop - 1]), self.now)
-        for row in sorted(early.union(failed, (start + sampled[start:stop].nonzero()[0]).tolist())):
+        pauses = range(start + BASKET_ROWS, stop, BASKET_ROWS) if stop - start > BASKET_ROWS and run.has_baskets else ()
+        for row in sorted(early.union(failed, pauses, (start + sampled[start:stop].nonzero()[0]).tolist())):
             if start < row:
                 failed |= isolate(apply, start, row)
             self._pause()
