@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import sys
+import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -68,6 +69,17 @@ class Connection(http.client.HTTPConnection):
         return float(re.search(rf"^freshrec_{re.escape(name)} (\S+)", self.ask("/metrics")[1], re.M)[1])
 
 
+def status_beside_unfinished_bodies(follower, url, pid):
+    """Bodies at another process use up the follower's budget too, unless a request comes early and displaces one."""
+    with ExitStack() as stack, suppress(ConnectionError):
+        for _ in range(HELD_BYTES // MAX_BODY_BYTES):
+            slow = stack.enter_context(closing(Connection(url, pid))).sock
+            slow.sendall(b"POST /v1/events HTTP/1.1\r\nHost: localhost\r\n")
+            slow.sendall(b"Transfer-Encoding: chunked\r\n\r\n%x\r\n" % MAX_BODY_BYTES + bytes(MAX_BODY_BYTES))
+        time.sleep(0.5)
+        return follower.ask("/v1/trending", {})[0]
+
+
 def test_two_processes_are_one_server_through_deaths_and_a_restart():
     environment = os.environ | ENVIRONMENT
     with serve_command("--data", "data", "--processes", 2, env=environment) as (main, url), ExitStack() as stack:
@@ -117,12 +129,7 @@ def test_two_processes_are_one_server_through_deaths_and_a_restart():
         [third] = children(main)
         with closing(Connection(url, third)) as follower:
             assert follower.get("/v1/item?item=last")["counts"] == {"click": 1}
-            with ExitStack() as stack:  # unfinished bodies at the main process use up the follower's budget too
-                for _ in range(HELD_BYTES // MAX_BODY_BYTES):
-                    slow = stack.enter_context(closing(Connection(url, main.pid))).sock
-                    slow.sendall(b"POST /v1/events HTTP/1.1\r\nHost: localhost\r\n")
-                    slow.sendall(b"Transfer-Encoding: chunked\r\n\r\n%x\r\n" % MAX_BODY_BYTES + bytes(MAX_BODY_BYTES))
-                eventually(lambda: follower.ask("/v1/trending", {})[0] == 429)
+            eventually(lambda: status_beside_unfinished_bodies(follower, url, main.pid) == 429)
             main.terminate()
             log = main.stderr.read()
         assert (main.wait(), has_ended(third)) == (0, True)
