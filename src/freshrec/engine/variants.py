@@ -13,6 +13,7 @@ from freshrec.core.assignment import Experiments, experiments_with, request_suff
 from freshrec.core.events import Event
 from freshrec.core.keys import key_of
 from freshrec.core.settings import Settings
+from freshrec.engine.activity import earnings
 from freshrec.engine.journal import OTHER, Journal
 from freshrec.engine.users import Earned, Notes, ShownList
 from freshrec.online_models.structures.field_times import NEVER
@@ -69,10 +70,9 @@ class Variants:
 
     def count_feedback(self, event: Event, value: float, user: int, notes: Notes, shown: ShownList | None) -> bool:
         """Counts one item's purchase and value, which is NaN for none. Returns whether `notes` may have changed."""
-        is_purchase = event.type == "purchase" and not value < 0
-        has_value = value > 0 or (value < 0 and event.public_arrival is None)
-        if not (is_purchase or has_value):
+        if not (added := earnings(event, value)):
             return False
+        is_purchase, has_value = "conversions" in added, "value" in added
         if is_purchase:
             self._count_purchase(user, notes, shown)
         for earned in self._earned(user, notes):
