@@ -67,11 +67,12 @@ def test_scaled_out_a_click_comes_back_through_kafka_a_worker_and_redis(cluster)
         assert client.ingest([*SITE, click("bo", "moon", type="clik")]).accepted == len(SITE)
         with subprocess.Popen(freshrec("worker", *flags), env=environment) as worker:
             try:
-                while 'freshrec_events_total{type="click"} 8.0' not in (metrics := httpx.get(f"{url}/metrics").text):
+                while 'freshrec_events_total{type="click"} 8.0' not in httpx.get(f"{url}/metrics").text:
                     assert worker.poll() is None
                     time.sleep(0.1)
             finally:
                 worker.kill()
+        metrics = httpx.get(f"{url}/metrics").text  # the last one may have read the delay just before the clicks came
         assert "freshrec_delay_seconds " in metrics and 'freshrec_rejected_events_total{reason="type"} 1.0' in metrics
         assert set(ids(client.recommend("bo", n=2))) == {"moon", "a,b"}
         assert httpx.get(f"{url}/v1/status").json()["rejections"][0]["reason"].startswith("type:")

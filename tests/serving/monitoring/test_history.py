@@ -180,6 +180,13 @@ def test_a_check_names_its_fault_and_clears_once_it_is_fixed(open_site, fault):
     assert set(statuses(site).values()) == {"ok"}
 
 
+def test_clicks_just_after_the_turn_of_a_minute_are_judged_with_the_impressions_before_it(monkeypatch):
+    turn = time.time() // 60 * 60
+    runtime = ingested([*ITEMS, *visits(0, 60, turn - 1)[0], *visits(0, 60, turn)[1]]).runtime
+    monkeypatch.setattr(runtime, "now", lambda: turn)
+    assert {check.name: check.status for check in run_checks(runtime).checks}["impressions"] == "ok"
+
+
 def test_old_faults_early_clicks_and_imports_raise_no_warning():
     shown, clicks = visits(100, 60)
     faults = [click(f"u{n}", "A", time.time() - 300) for n in range(500)]

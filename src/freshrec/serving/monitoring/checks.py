@@ -10,6 +10,7 @@ from freshrec.online_models.activity import SPANS
 from freshrec.streams.runtime.protocol import Runtime
 
 ENOUGH = 50  # a check goes back a minute at a time until it has so many events, but no further than an hour
+LEAST_MINUTES = 2  # the current one may have just begun, with clicks whose impressions fell in the one before
 Counts = dict[str, int]
 Verdict = tuple[Literal["ok", "warning", "unknown"], str]
 
@@ -126,8 +127,8 @@ def run_checks(runtime: Runtime) -> Checks:
     checks = []
     for name, rule in _RULES.items():
         seen: Counter[str] = Counter()
-        for counts in reversed(totals):
-            if seen[rule.sample] < ENOUGH:
+        for age, counts in enumerate(reversed(totals)):
+            if age < LEAST_MINUTES or seen[rule.sample] < ENOUGH:
                 seen.update(counts)
         status, finding = rule.judge(seen)
         checks.append(Check(name, status, finding, "" if status == "ok" else rule.advice))
