@@ -12,6 +12,7 @@ from freshrec.core.config import make_settings
 from freshrec.serving.answers import Answers
 from freshrec.serving.http.server import Server
 from freshrec.streams.runtime.embedded import EmbeddedRuntime
+from tests.sites import scaled_runtime
 from tests.support import click, item
 
 KEYS = {f"{scope}_keys": [f"the-{scope}-key"] for scope in ("admin", "read", "feedback", "metrics")}
@@ -31,19 +32,27 @@ def bearer(scope):
 
 
 @contextmanager
-def served(events=SITE, loaded=True, settings=None, **server_settings):
-    """Gives `http`, `url`, `runtime` and `service`, in memory on a free port."""
+def served(events=SITE, loaded=True, settings=None, cluster=None, **server_settings):
+    """Gives `http`, `url`, `runtime`, `service` and `settle`, on a free port, in memory or on the `cluster`."""
     tree = {"server": {"port": 0, **server_settings}} | (settings or {})
     settings = make_settings(tree)
     with (
-        EmbeddedRuntime(settings) as runtime,
+        scaled_runtime(settings, cluster, ".") if cluster else _embedded_runtime(settings) as (runtime, settle),
         Server(settings) as server,
         httpx.Client(base_url=server.url, timeout=300) as http,
     ):
         if loaded:
             server.service.open(Answers(runtime))
+            settle()
             assert http.post("/v1/events", json=events, headers=bearer("admin")).json()["rejected"] == []
-        yield SimpleNamespace(http=http, url=server.url, runtime=runtime, service=server.service)
+            settle()
+        yield SimpleNamespace(http=http, url=server.url, runtime=runtime, service=server.service, settle=settle)
+
+
+@contextmanager
+def _embedded_runtime(settings):
+    with EmbeddedRuntime(settings) as runtime:
+        yield runtime, lambda: None
 
 
 def freshrec(*arguments):

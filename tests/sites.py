@@ -59,6 +59,21 @@ def _worker(settings):
         thread.join()
 
 
+@contextmanager
+def scaled_runtime(settings, cluster, folder):
+    """Gives a server's runtime beside a worker, and a function that waits until it has every event so far."""
+    settings.kafka, settings.redis = cluster.kafka, cluster.redis
+    with Cluster(settings, folder) as running, _worker(settings):
+        running.drain()
+        with ScaledRuntime(settings) as runtime:
+
+            def settle():
+                running.drain()
+                eventually(lambda: runtime._replica and runtime._replica.position == running.store.head())
+
+            yield runtime, settle
+
+
 @pytest.fixture(params=["embedded", "scaled"])
 def open_site(request, tmp_path):
     """Gives a function from settings to a site."""
@@ -69,16 +84,7 @@ def open_site(request, tmp_path):
         service = stack.enter_context(closing(Service(settings)))
         if cluster is None:
             return Site(stack.enter_context(EmbeddedRuntime(settings, tmp_path / "data")), service)
-        settings.kafka, settings.redis = cluster.kafka, cluster.redis
-        running = stack.enter_context(Cluster(settings, tmp_path))
-        stack.enter_context(_worker(settings))
-        running.drain()
-        runtime = stack.enter_context(ScaledRuntime(settings))
-
-        def settle():
-            running.drain()
-            eventually(lambda: runtime._replica and runtime._replica.position == running.store.head())
-
+        runtime, settle = stack.enter_context(scaled_runtime(settings, cluster, tmp_path))
         return Site(runtime, service, settle)
 
     with ExitStack() as stack:

@@ -14,10 +14,14 @@ from hypothesis import strategies as st
 
 from freshrec import Recommender
 from freshrec.cli import main
+from freshrec.core.config import make_settings
+from freshrec.core.intake import check_events
 from freshrec.core.keys import keys_of
 from freshrec.serving.batch import lists
 from freshrec.serving.batch.table_file import table_file
-from tests.sites import open_site  # noqa: F401
+from freshrec.streams.stores.model_store import fetch, publish
+from tests.sites import scaled_runtime
+from tests.support import ingested
 
 NOW = int(time.time())
 READERS = {"parquet": pl.read_parquet, "csv": pl.read_csv, "jsonl": pl.read_ndjson}
@@ -66,7 +70,7 @@ def shop(tmp_path, monkeypatch):
         yield recommender
 
 
-def test_lists_are_those_of_recommend_beside_a_running_site(open_site, tmp_path, monkeypatch):  # noqa: F811
+def test_lists_are_those_of_recommend_beside_a_running_site(open_site, tmp_path, monkeypatch):
     site = open_site(embedding={"enabled": False})
     site.ingest(events(), [{"type": "delete_user", "user": "u0"}], [{"type": "merge", "user": "u1", "from": "u2"}])
     site.ingest([{"type": "click", "user": "late", "item": "i1"}])
@@ -176,3 +180,21 @@ def test_the_trained_towers_make_the_lists_and_the_vectors(tmp_path, monkeypatch
             assert sorted(frame["item"]) == sorted(["new", *(f"i{n}" for n in range(29))])
             vectors = frame[:, 1:].to_numpy() if ending == "csv" else np.array(frame["vector"].to_list())
             assert vectors == pytest.approx(towers.space.vectors_of(keys_of(frame["item"].to_list())), abs=1e-5)
+
+
+def test_vectors_are_exported_from_redis(cluster, tmp_path, monkeypatch):
+    site, settings = events(users=700, clicks=6), make_settings({"blend": {"budget": 0}})
+    trained = ingested(site, "events", blend={"budget": 0}).runtime
+    trained._neural._save()
+    towers = trained.scorer.models.attachments["embedding"]
+    with scaled_runtime(settings, cluster, tmp_path) as (runtime, settle):
+        runtime.ingest(check_events(site[:30], settings.weights), "test")
+        settle()
+        publish(runtime.store, "embedding", fetch(trained.store, "embedding", trained._neural.labels["embedding"]), "")
+    monkeypatch.setenv("FRESHREC_REDIS_PREFIX", cluster.redis.prefix)
+    printed = run("export", "--redis", cluster.redis.url, "--vectors", "v.parquet")
+    assert f"30 vectors, from version {towers.number} " in printed
+    frame = pl.read_parquet("v.parquet")
+    assert frame["vector"].to_numpy() == pytest.approx(
+        towers.space.vectors_of(keys_of(frame["item"].to_list())), abs=1e-5
+    )

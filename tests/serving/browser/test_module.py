@@ -48,6 +48,7 @@ LIST = """async ([url, options]) => {
   return list;
 }"""
 expect.set_options(timeout=60_000)
+embedded_and_scaled = pytest.mark.parametrize("shop", ["embedded", "scaled"], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -66,8 +67,9 @@ def page(browser):
 
 
 @pytest.fixture
-def shop(tmp_path, monkeypatch):
+def shop(request, tmp_path, monkeypatch):
     """A shop's server, which serves `folder` and signs tokens, and a freshrec server that records what it takes."""
+    cluster = request.getfixturevalue("cluster") if getattr(request, "param", "") == "scaled" else None
     shop = SimpleNamespace(folder=tmp_path, user=USER, lifetimes=[], tokens=0, events=[])
 
     class Handler(SimpleHTTPRequestHandler):
@@ -88,7 +90,8 @@ def shop(tmp_path, monkeypatch):
         shop.url = f"http://127.0.0.1:{server.server_port}"
         keys = KEYS | {"page_keys": ["the-page-key", "both"], "feedback_keys": ["both"], "token_secrets": [SECRET]}
         fields = ["title", "url", "category", "price"]
-        with served(EVENTS, settings=SETTINGS, **keys, allowed_origins=[shop.url], page_fields=fields) as shop.site:
+        keys |= {"allowed_origins": [shop.url], "page_fields": fields}
+        with served(EVENTS, settings=SETTINGS, cluster=cluster, **keys) as shop.site:
             ingest = shop.site.runtime.ingest
 
             def record(intake, source):
@@ -170,6 +173,7 @@ def test_a_hidden_tab_reports_nothing_until_it_is_shown(page, shop):
     assert shown(shop) == entries(result, 0, 1)
 
 
+@embedded_and_scaled
 def test_a_click_that_leaves_the_page_arrives_with_its_impression(page, shop, monkeypatch):
     result, left = open_list(page, shop, visibleMs=600_000), threading.Event()
     check = shop.site.service.access.check
@@ -183,6 +187,7 @@ def test_a_click_that_leaves_the_page_arrives_with_its_impression(page, shop, mo
         ("impression", result["request"]),
         ("click", result["request"]),
     ]
+    shop.site.settle()
     [row] = shop.site.http.get("/v1/variants", headers=bearer("admin")).json()["variants"]
     assert (row["experiment"], row["variant"], row["impressions"], row["clicks"]) == ("front", "home", 1, 1)
 
@@ -249,6 +254,7 @@ def test_a_read_key_in_a_page_is_refused(page, shop):
         open_list(page, shop, key="the-read-key")
 
 
+@embedded_and_scaled
 def test_the_page_in_the_manual_works(page, shop):
     manual = (Path(__file__).parents[3] / "docs" / "browser.md").read_text()
     html = re.search(r"```html\n(.*?)```", manual, re.S)[1]

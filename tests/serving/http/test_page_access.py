@@ -209,6 +209,21 @@ def test_a_token_is_trusted_no_more_than_a_feedback_key(site):
     assert "invented" not in items(ask(site, bearer("read"), "trending"))
 
 
+def test_scaled_out_a_page_has_the_same_rights(cluster):
+    merged = [click("cookie", "tea"), {"type": "merge", "user": "flo", "from": "cookie"}]
+    with served(EVENTS + merged, cluster=cluster, **SERVER) as site:
+        assert items(ask(site, PAGE, "trending")) == {"tea", "cup", "pot"}
+        assert items(ask(site, as_user("ann"))) == {"pot"}
+        for headers in (PAGE, as_user("bo"), bearer("read") | {"Origin": SHOP}):
+            assert ask(site, headers, user="ann").status_code == 403
+        assert site.http.post("/v1/events", json=click("ann", "pot"), headers=as_user("bo")).status_code == 403
+        late = [click("cookie", name, time.time() - 60) for name in ("cup", "invented")]
+        assert site.http.post("/v1/events", json=late, headers=as_user("cookie")).json()["accepted"] == 2
+        site.settle()
+        assert [len(history(site, user)) for user in ("flo", "cookie", "ann")] == [1, 2, 2]
+        assert "invented" not in items(ask(site, bearer("read"), "trending"))
+
+
 def test_a_token_is_not_taken_in_a_url_or_from_an_unlisted_origin(site):
     assert site.http.post(f"/v1/events?key={signed()}", json=click("ann", "pot")).status_code == 403
     assert ask(site, as_user("ann") | {"Origin": "https://other.example"}).status_code == 403

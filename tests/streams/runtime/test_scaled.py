@@ -136,20 +136,23 @@ def test_an_existing_topic_is_read_through_its_mapping_from_its_start_offset(run
 def test_the_serving_agent_answers_on_the_reply_topic(running):
     running.start()
     running.send([item("a"), item("b"), click("u", "a"), click("v", "a"), click("v", "b"), impression("v", ["a"])])
+    running.send([item("c"), {"type": "purchase", "user": "w", "items": ["b", "c"]}])
     running.drain()
     requests = [
-        {"id": 1, "user": "u"},
+        {"id": 1, "user": "u", "n": 1},
         {"id": "two", "kind": "recall", "user": "u", "channels": ["itemcf"]},
         {"id": 3, "n": -1},
+        {"id": 4, "kind": "together", "item": "b", "n": 1},
         b"{",
     ]
     with ScaledRuntime(running.settings) as runtime, ServingAgent(running.settings, Answers(runtime)):
         running.send_plain(requests, running.settings.kafka.sibling_topic("requests"))
-        eventually(lambda: len(values(running, "replies")) == 4)
+        eventually(lambda: len(values(running, "replies")) == 5)
     replies = {each["id"]: each for each in values(running, "replies")}
     assert [entry["item"] for entry in replies[1]["items"]] == ["b"]
     assert replies["two"]["items"][0]["channels"] == ["itemcf"]
     assert replies[3]["error"].startswith("n: must be")
+    assert [entry["item"] for entry in replies[4]["items"]] == ["c"]
     assert replies[None]["error"].startswith("json:")
 
 
