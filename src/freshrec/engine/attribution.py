@@ -12,7 +12,7 @@ from freshrec.core.events import Event
 from freshrec.online_models.changes import CONVERSION
 from freshrec.online_models.counts.conversions import CLICK, VIEW
 from freshrec.online_models.shared import SharedModels
-from freshrec.online_models.structures.kernels import kernel
+from freshrec.online_models.structures.kernels import inner_kernel, kernel
 from freshrec.online_models.trust import BACKDATED, TRUSTED
 from freshrec.online_models.users.recording import Histories
 
@@ -100,7 +100,7 @@ def _values(models: SharedModels, events: list[Event], items: list[str], incomin
     return values.clip(-MAX_VALUE, MAX_VALUE)
 
 
-@kernel
+@inner_kernel
 def _leads_on(entry: np.void) -> bool:
     """Whether later feedback on the item is attributed to this entry."""
     return entry["kind"] == CLICK or entry["kind"] == VIEW or entry["mark"] != 0
@@ -155,7 +155,7 @@ def _attribute(run: _Run, rows: np.ndarray, start: int, found: np.ndarray) -> in
     return count
 
 
-@kernel
+@inner_kernel
 def _claim_later(run: _Run, row: int, first: int, until: float, visit: np.void, found: np.ndarray) -> int:
     """A click that arrives late takes the conversions that followed it, which were counted as direct."""
     new, histories, count = run.incoming[row], run.histories, 0

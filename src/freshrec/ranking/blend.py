@@ -17,7 +17,7 @@ import numpy as np
 
 from freshrec.core.keys import keys_of
 from freshrec.online_models.linear.ftrl import FTRL, FTRLArrays, sigmoid, step_one
-from freshrec.online_models.structures.kernels import kernel, mix, rough_log2
+from freshrec.online_models.structures.kernels import inner_kernel, kernel, mix, rough_log2
 from freshrec.ranking.features import FeatureMatrix, contributions, new_matrix, put, size_bucket
 from freshrec.ranking.interactions import Interactions, Pass
 from freshrec.ranking.user_features import UserFeatures
@@ -101,7 +101,7 @@ class Blend:
         return terms
 
 
-@kernel
+@inner_kernel
 def _share_features(key: np.uint64, user_features: UserFeatures) -> tuple[np.uint64, np.uint64, np.uint64]:
     return mix(key, 0), mix(key, 1 + user_features.phase), mix(key, 16 + user_features.depth)
 

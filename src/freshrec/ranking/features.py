@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.online_models.linear.ftrl import FEATURE, FTRL, Examples
-from freshrec.online_models.structures.kernels import kernel, rough_log2
+from freshrec.online_models.structures.kernels import inner_kernel, kernel, rough_log2
 
 
 class FeatureMatrix(NamedTuple):
@@ -28,7 +28,7 @@ def contributions(matrix: FeatureMatrix, model: FTRL, example: int, names: list[
     return dict(zip(names, np.bincount(matrix.families[span], terms, len(names)).tolist(), strict=True))
 
 
-@kernel
+@inner_kernel
 def put(matrix: FeatureMatrix, end: int, family: int, hashed: np.uint64, value: float) -> int:
     """Writes a feature at `end`, and returns the new end."""
     feature = matrix.examples.features[end]

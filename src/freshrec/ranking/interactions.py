@@ -14,7 +14,7 @@ import numpy as np
 from freshrec.core.keys import keys_of
 from freshrec.online_models.counts.cohorts import PHASES
 from freshrec.online_models.linear.ftrl import FTRL, FTRLArrays, sigmoid, step_one
-from freshrec.online_models.structures.kernels import chance, kernel, rough_log2
+from freshrec.online_models.structures.kernels import chance, inner_kernel, kernel, rough_log2
 from freshrec.ranking.user_features import UserFeatures
 from freshrec.recall.two_tower.towers import dot
 
@@ -86,7 +86,7 @@ def _fill(
             inputs[_FIRST_SIGNAL + signal, item] = max(rough_log2(signals[item, signal]) + FAINTEST, 0) / 3
 
 
-@kernel
+@inner_kernel
 def _weight(weights: np.ndarray, layer: Layer, row: int, unit: int, pace: float) -> np.float32:
     return np.float32(layer.starts[row, unit] + pace * weights[layer.places[row] + unit])
 

@@ -19,7 +19,7 @@ from freshrec.online_models.counts.click_rates import POSITIONS, bucket_of, item
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.heap import EMPTY, new_heap, push
-from freshrec.online_models.structures.kernels import kernel, mix, rough_log2
+from freshrec.online_models.structures.kernels import inner_kernel, kernel, mix, rough_log2
 from freshrec.online_models.users.profile import LIKED, ProfileArrays
 from freshrec.ranking.features import FeatureMatrix, contributions, new_matrix, put, size_bucket
 from freshrec.recall.candidates import Candidates
@@ -218,7 +218,7 @@ def _write(matrix: FeatureMatrix, items: RankedItems, shared: RequestFeatures) -
         matrix.examples.ends[item + 1] = end
 
 
-@kernel
+@inner_kernel
 def _write_fields(matrix: FeatureMatrix, end: int, row: int, shared: RequestFeatures) -> int:
     """Each value, its crosses, and for each field how much of the user's profile lies on its tags."""
     head, cells = shared.fields.heads[row], shared.fields.cells
@@ -250,7 +250,7 @@ def _write_fields(matrix: FeatureMatrix, end: int, row: int, shared: RequestFeat
     return end
 
 
-@kernel
+@inner_kernel
 def _is_common(exposure: Exposure, tag: int) -> bool:
     return tag >= 0 and exposure.tag_sizes[tag] >= max(COMMON * exposure.items, 2)
 
@@ -264,7 +264,7 @@ def _pick_strong_tags(exposure: Exposure, heap: np.ndarray) -> None:
                 push(heap, strength, tag)
 
 
-@kernel
+@inner_kernel
 def _write_tag_crosses(matrix: FeatureMatrix, end: int, row: int, shared: RequestFeatures) -> int:
     """A weight for each pair of tags, in either order, lets an affinity for one tag carry over to related ones.
 

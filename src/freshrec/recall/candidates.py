@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.online_models.structures.heap import EMPTY, new_heap, push
-from freshrec.online_models.structures.kernels import counter, kernel
+from freshrec.online_models.structures.kernels import counter, inner_kernel, kernel
 from freshrec.online_models.structures.slots import NOBODY
 from freshrec.recall.eligibility import EligibilityArrays, allows, prefetch_item
 
@@ -57,7 +57,7 @@ class CandidateSet:
         return Candidates(slots, self.arrays.signals.take(rows, axis=0), self.arrays.offers[rows])
 
 
-@kernel
+@inner_kernel
 def touch(candidate_set: CandidateArrays, slot: int) -> int:
     row = candidate_set.row_of[slot]
     if row == SPARE and slot != NOBODY and candidate_set.size[0] < MAX_ROWS:
@@ -67,7 +67,7 @@ def touch(candidate_set: CandidateArrays, slot: int) -> int:
     return row
 
 
-@kernel
+@inner_kernel
 def mark(candidate_set: CandidateArrays, slot: int, bit: int) -> None:
     """Offers an item that is eligible."""
     row = touch(candidate_set, slot)
@@ -75,7 +75,7 @@ def mark(candidate_set: CandidateArrays, slot: int, bit: int) -> None:
         candidate_set.offers[row] |= bit
 
 
-@kernel
+@inner_kernel
 def mark_all(heap: np.ndarray, candidate_set: CandidateArrays, bit: int) -> int:
     """Offers the slots in a heap, and returns their number."""
     count = 0

@@ -15,7 +15,7 @@ from freshrec.online_models.catalogue.fields import as_text, values_of
 from freshrec.online_models.catalogue.vocabulary import terms_of
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays
-from freshrec.online_models.structures.kernels import kernel, mix
+from freshrec.online_models.structures.kernels import inner_kernel, kernel, mix
 from freshrec.online_models.structures.slots import NOBODY
 from freshrec.recall.background import background
 from freshrec.recall.loaded_model import LoadedTowers
@@ -92,12 +92,12 @@ def _read_title(packed: bytes | None) -> bytes:
     return keys_of(sorted(set(terms_of(title[:MAX_CHARACTERS])))).astype(np.uint16).tobytes()
 
 
-@kernel
+@inner_kernel
 def _count_terms(documents: Documents, fields: ArenaArrays, index: int) -> int:
     return documents.ends[index + 1] - documents.ends[index] + fields.heads[documents.slots[index]]["size"]
 
 
-@kernel
+@inner_kernel
 def _term(documents: Documents, fields: ArenaArrays, index: int, place: int) -> int:
     """The bucket of an item's word or, past those, of its cell. It is -1 for a cell that is no tag."""
     words = documents.ends[index + 1] - documents.ends[index]

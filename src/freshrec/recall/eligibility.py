@@ -14,7 +14,7 @@ from freshrec.online_models.catalogue.list_fields import ListFields
 from freshrec.online_models.catalogue.slot_sets import has_slot, slots_in
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays
-from freshrec.online_models.structures.kernels import kernel, prefetch
+from freshrec.online_models.structures.kernels import inner_kernel, kernel, prefetch
 from freshrec.online_models.structures.slots import NOBODY
 from freshrec.recall.compiled_filter import ACCEPT, ANY_TEXT, compile_filter
 from freshrec.recall.filter_index import FilterIndex
@@ -138,7 +138,7 @@ def _judged(eligibility: EligibilityArrays, slots: np.ndarray) -> np.ndarray:
     return allowed
 
 
-@kernel
+@inner_kernel
 def prefetch_item(eligibility: EligibilityArrays, slot: int) -> None:
     prefetch(eligibility.items, slot)
     prefetch(eligibility.barred, slot)

@@ -22,7 +22,7 @@ from freshrec.online_models.counts.click_rates import (
 )
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays
-from freshrec.online_models.structures.kernels import kernel, rough_log2
+from freshrec.online_models.structures.kernels import inner_kernel, kernel, rough_log2
 from freshrec.online_models.users.profile import DISLIKED, LIKED, Profile, ProfileArrays, ResolvedHistory
 
 KEPT_ITEMS = 512  # in a user's record, and of their history's entries that are looked up in it
@@ -87,7 +87,7 @@ def _latest(record: np.ndarray) -> bytes:
     return record.tobytes()
 
 
-@kernel
+@inner_kernel
 def _place_for(record: np.ndarray, size: int, key: np.uint64) -> int:
     low, high = 0, size
     while low < high:
@@ -96,31 +96,31 @@ def _place_for(record: np.ndarray, size: int, key: np.uint64) -> int:
     return low
 
 
-@kernel
+@inner_kernel
 def _place_of(record: np.ndarray, key: np.uint64) -> int:
     """Returns -1 if the record lacks the item."""
     place = _place_for(record, len(record), key)
     return place if place < len(record) and record[place]["item"] == np.uint32(key) else -1
 
 
-@kernel
+@inner_kernel
 def times_passed(exposure: Exposure, key: np.uint64) -> int:
     place = _place_of(exposure.record, key)
     return 0 if place < 0 else int(exposure.passes[place])
 
 
-@kernel
+@inner_kernel
 def passes_of(exposure: Exposure, key: np.uint64) -> int:
     """The bucket of the times that the user has passed the item over."""
     return bucket_of(PASSES, times_passed(exposure, key))
 
 
-@kernel
+@inner_kernel
 def tag_affinity(exposure: Exposure, tag: int) -> float:
     return (TAG_PRIOR + exposure.tags.amounts[tag, CLICKS]) / (TAG_PRIOR + exposure.tags.amounts[tag, EXPECTED])
 
 
-@kernel
+@inner_kernel
 def log_affinity(exposure: Exposure, fields: ArenaArrays, start: int, stop: int) -> float:
     """The mean over the tags among these cells. A tag counts by its rarity, and by how much is known of it."""
     total = weights = 0.0
@@ -133,7 +133,7 @@ def log_affinity(exposure: Exposure, fields: ArenaArrays, start: int, stop: int)
     return total / weights if weights else 0.0
 
 
-@kernel
+@inner_kernel
 def surplus_clicks(exposure: Exposure, fields: ArenaArrays, start: int, stop: int) -> float:
     """The clicks on the tags among these cells beyond those expected of this user. Rare tags count most."""
     eagerness, total, weights = (1 + exposure.totals[CLICKS]) / (1 + exposure.totals[EXPECTED]), 0.0, 1e-9
@@ -146,13 +146,13 @@ def surplus_clicks(exposure: Exposure, fields: ArenaArrays, start: int, stop: in
     return total / weights / math.sqrt(1 + len(exposure.record) / 24)
 
 
-@kernel
+@inner_kernel
 def item_affinity(exposure: Exposure, fields: ArenaArrays, row: int) -> float:
     head = fields.heads[row]
     return math.exp(log_affinity(exposure, fields, head["start"], head["start"] + head["size"]))
 
 
-@kernel
+@inner_kernel
 def optimism(exposure: Exposure, fields: ArenaArrays, slot: int) -> float:
     """A factor from 1 up, for what is not yet known of the item, and of the user's affinity for its tags (UCB)."""
     head, error, tags = fields.heads[slot], 0.0, 0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.online_models.structures.array_file import with_room
-from freshrec.online_models.structures.kernels import bulk_kernel, counter, kernel, resized
+from freshrec.online_models.structures.kernels import bulk_kernel, counter, inner_kernel, kernel, resized
 from freshrec.online_models.structures.slots import NOBODY, State
 
 
@@ -78,7 +78,7 @@ class Postings:
         return packed
 
 
-@kernel
+@inner_kernel
 def first_at_least(values: np.ndarray, start: int, stop: int, least: int) -> int:
     """The first place from `start` to `stop`, where the values rise, whose value is at least `least`."""
     while start < stop:

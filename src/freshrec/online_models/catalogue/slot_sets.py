@@ -3,7 +3,7 @@
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
-from freshrec.online_models.structures.kernels import kernel
+from freshrec.online_models.structures.kernels import inner_kernel, kernel
 
 WORD = 64
 
@@ -38,12 +38,12 @@ def add_slots(bits: np.ndarray, slots: np.ndarray) -> None:
         bits[np.uint32(slot) >> 6] |= np.uint64(1) << np.uint64(slot & 63)
 
 
-@kernel
+@inner_kernel
 def has_slot(bits: np.ndarray, slot: int) -> bool:
     return bool(bits[slot >> 6] >> np.uint64(slot & 63) & np.uint64(1))
 
 
-@kernel
+@inner_kernel
 def highest_bit(word: np.uint64) -> int:
     return WORD - 1 - int(np.int64(leading_zeros(word)))  # type: ignore[call-arg]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.online_models.structures.array_file import with_room
-from freshrec.online_models.structures.kernels import counter, kernel
+from freshrec.online_models.structures.kernels import counter, inner_kernel, kernel
 from freshrec.online_models.structures.slots import NOBODY, State
 
 BLOCK = 256
@@ -81,14 +81,14 @@ def _filled(entries: np.ndarray) -> SortedArrays:
     return index
 
 
-@kernel
+@inner_kernel
 def _is_below(entry: np.void, group: int, value: float, identity: int) -> bool:
     if entry["group"] != group:
         return bool(entry["group"] < group)
     return bool(entry["value"] < value if entry["value"] != value else entry["id"] < identity)
 
 
-@kernel
+@inner_kernel
 def _count_below(entries: np.ndarray, group: int, value: float, identity: int) -> int:
     start, stop = 0, len(entries)
     while start < stop:
@@ -97,7 +97,7 @@ def _count_below(entries: np.ndarray, group: int, value: float, identity: int) -
     return start
 
 
-@kernel
+@inner_kernel
 def _locate(index: SortedArrays, group: int, value: float, identity: int) -> tuple[int, int]:
     """Where an entry is or belongs: its block's place in the directory, and its own in the block."""
     rank = _count_below(index.directory[1 : index.used[0]], group, value, identity + 1)
@@ -105,7 +105,7 @@ def _locate(index: SortedArrays, group: int, value: float, identity: int) -> tup
     return rank, _count_below(index.blocks[bound["block"], : bound["size"]], group, value, identity)
 
 
-@kernel
+@inner_kernel
 def _holds(index: SortedArrays, rank: int, place: int, entry: np.void) -> bool:
     bound = index.directory[rank]
     return place < bound["size"] and _is_below(
@@ -113,7 +113,7 @@ def _holds(index: SortedArrays, rank: int, place: int, entry: np.void) -> bool:
     )
 
 
-@kernel
+@inner_kernel
 def _start_block(index: SortedArrays, rank: int, entries: np.ndarray) -> None:
     bound = index.directory[rank]
     for place in range(len(entries)):
@@ -122,7 +122,7 @@ def _start_block(index: SortedArrays, rank: int, entries: np.ndarray) -> None:
     bound["size"] = len(entries)
 
 
-@kernel
+@inner_kernel
 def _split(index: SortedArrays, rank: int) -> None:
     directory, free = index.directory, index.directory[index.used[0]]["block"]
     for later in range(index.used[0], rank + 1, -1):

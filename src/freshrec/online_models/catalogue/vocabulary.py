@@ -14,7 +14,7 @@ from freshrec.online_models.catalogue.fields import text_code
 from freshrec.online_models.catalogue.postings import Postings
 from freshrec.online_models.catalogue.sorted_index import ENTRY, SortedIndex
 from freshrec.online_models.structures.array_file import with_room
-from freshrec.online_models.structures.kernels import kernel, resized
+from freshrec.online_models.structures.kernels import inner_kernel, kernel, resized
 from freshrec.online_models.structures.slots import NOBODY, Slots, State, admit, renumbering
 
 MAX_LETTERS = 24  # a longer word is cut
@@ -161,14 +161,14 @@ def _alphabet(letters: np.ndarray) -> np.uint64:
     return bits
 
 
-@kernel
+@inner_kernel
 def _has_more_bits(bits: np.uint64, count: int) -> bool:
     for _ in range(count):
         bits &= bits - np.uint64(1)
     return bool(bits != 0)
 
 
-@kernel
+@inner_kernel
 def _distance(first: np.ndarray, second: np.ndarray, edits: np.ndarray) -> int:
     """The fewest letters added, dropped, replaced, or swapped with a neighbour."""
     for row in range(len(first) + 1):

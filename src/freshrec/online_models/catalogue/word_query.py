@@ -12,7 +12,7 @@ import numpy as np
 from freshrec.online_models.catalogue.postings import Postings, first_at_least
 from freshrec.online_models.catalogue.query_terms import Match
 from freshrec.online_models.catalogue.slot_sets import all_slots, has_slot
-from freshrec.online_models.structures.kernels import kernel
+from freshrec.online_models.structures.kernels import inner_kernel, kernel
 from freshrec.online_models.structures.slots import NOBODY
 
 ELSEWHERE = 0.6  # a term outside the title, against one in it
@@ -89,7 +89,7 @@ def least_relevance(best: float) -> float:
     return max(FLOOR, NEAR_BEST * float(best))
 
 
-@kernel
+@inner_kernel
 def _credit(score: np.void, variant: np.void, in_title: int) -> None:
     """An item gets the credit of its best variant of each term."""
     if score["term"] != variant["term"]:
@@ -101,7 +101,7 @@ def _credit(score: np.void, variant: np.void, in_title: int) -> None:
         score["credit"] = credit
 
 
-@kernel
+@inner_kernel
 def _look_up(postings: np.ndarray, slot: int, score: np.void, variant: np.void) -> None:
     place = first_at_least(postings, 0, len(postings), 2 * slot)
     while place < len(postings) and postings[place] >> 1 == slot:
@@ -109,18 +109,18 @@ def _look_up(postings: np.ndarray, slot: int, score: np.void, variant: np.void) 
         place += 1
 
 
-@kernel
+@inner_kernel
 def _relevance(query: _Lists, score: np.void, slot: int) -> float:
     asked = min(np.float32(score["in_title"]) / np.float32(max(query.title_terms[slot] - 1, 1)), np.float32(1))
     return score["total"] * (np.float32(1 - WHOLE_TITLE) + np.float32(WHOLE_TITLE) * asked)
 
 
-@kernel
+@inner_kernel
 def _is_enough(needed: _Needed, slot: int, relevance: float) -> bool:
     return relevance >= (needed.if_wanted if has_slot(needed.wanted, slot) else needed.otherwise)
 
 
-@kernel
+@inner_kernel
 def _drop_hopeless(window: _Window, first: int, size: int, needed: _Needed, left: float) -> int:
     kept = 0
     for slot in window.found[:size]:
@@ -133,7 +133,7 @@ def _drop_hopeless(window: _Window, first: int, size: int, needed: _Needed, left
     return kept
 
 
-@kernel
+@inner_kernel
 def _score_window(query: _Lists, first: int, stop: int, needed: _Needed, window: _Window) -> int:
     """Returns the number of slots found. Once the terms that are left cannot lift an item enough, none is added."""
     size = term = 0

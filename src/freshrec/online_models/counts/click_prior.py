@@ -12,7 +12,7 @@ only what to add to its log.
 import numpy as np
 
 from freshrec.online_models.counts.popularity import COLD, HALF_LIVES, PopularityArrays
-from freshrec.online_models.structures.kernels import bulk_kernel, kernel
+from freshrec.online_models.structures.kernels import bulk_kernel, inner_kernel, kernel
 
 BACK_OFF = 2000.0  # the clicks that it takes for a half-life to count as much as all longer ones
 EVEN = 0.05  # the least share that is spread over all items alike
@@ -31,7 +31,7 @@ def weigh_scales(popularity: PopularityArrays, latest: float, items: int, scales
     scales[SCALES] = (left + EVEN) / items
 
 
-@kernel
+@inner_kernel
 def click_prior(popularity: PopularityArrays, scales: np.ndarray, slot: int) -> float:
     total = scales[SCALES]
     for scale in range(SCALES):

@@ -18,7 +18,7 @@ from freshrec.online_models.catalogue.items import Catalogue
 from freshrec.online_models.changes import AnyChange, Clicked, Shown
 from freshrec.online_models.model import Model
 from freshrec.online_models.structures.arena import ArenaArrays
-from freshrec.online_models.structures.kernels import kernel, resized
+from freshrec.online_models.structures.kernels import inner_kernel, kernel, resized
 from freshrec.online_models.structures.slots import NOBODY, State
 
 # The smallest value of each bucket.
@@ -102,7 +102,7 @@ def from_counts(clicks: np.ndarray, impressions: np.ndarray) -> State:
     return {"items": items, "by_position": by_position, "site_leaders": leaders}
 
 
-@kernel
+@inner_kernel
 def bucket_of(edges: np.ndarray, value: int) -> int:
     bucket = 0
     while bucket + 1 < len(edges) and edges[bucket + 1] <= value:
@@ -117,7 +117,7 @@ def item_rate(rates: RateArrays, slot: int) -> float:
     return (ITEM_PRIOR + sums["clicks"]) / (ITEM_PRIOR / rates.base_rate[0] + sums["views"])
 
 
-@kernel
+@inner_kernel
 def item_error(rates: RateArrays, slot: int) -> float:
     """The posterior's standard deviation, as a share of its mean."""
     return 1 / math.sqrt(ITEM_PRIOR + rates.items[slot]["clicks"])
@@ -153,7 +153,7 @@ def _click(rates: RateArrays, slot: int, position: int, passes: int, weight: flo
             _enter(rates, rates.tag_leaders[fields.cells[cell]["tag"] % TAG_ROWS], slot)
 
 
-@kernel
+@inner_kernel
 def _enter(rates: RateArrays, leaders: np.ndarray, slot: int) -> None:
     """A clicked item takes the place of the worst leader, so that the leaders cannot all be items that have gone."""
     worst, lowest = 0, math.inf
@@ -166,7 +166,7 @@ def _enter(rates: RateArrays, leaders: np.ndarray, slot: int) -> None:
     leaders[worst] = slot
 
 
-@kernel
+@inner_kernel
 def _halve(sums: np.ndarray) -> None:
     for index in range(len(sums)):
         sums[index]["clicks"] /= 2
@@ -194,6 +194,6 @@ def _refit(rates: RateArrays) -> None:
         _halve(rates.by_passes)
 
 
-@kernel
+@inner_kernel
 def _ratio(sums: np.ndarray, bucket: int, rate: float, prior: float) -> float:
     return (BUCKET_PRIOR + sums[bucket]["clicks"]) / (BUCKET_PRIOR / prior + rate * sums[bucket]["views"])

@@ -19,7 +19,7 @@ from freshrec.online_models.catalogue.fields import as_text, values_of
 from freshrec.online_models.model import FeedbackBatch, Model, Resolved
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.decayed_rows import Counts, Decay, DecayedRows, add, room_needed, scales_at
-from freshrec.online_models.structures.kernels import kernel, mix
+from freshrec.online_models.structures.kernels import inner_kernel, kernel, mix
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, Slots, State, admit
 
 BUDGET = 4096
@@ -31,7 +31,7 @@ _PAUSES = (30 * MINUTE, 6 * HOUR, 2 * DAY)
 PHASES = len(_PAUSES) + 2
 
 
-@kernel
+@inner_kernel
 def phase_of(history: np.ndarray, now: float) -> int:
     if not len(history):
         return FIRST_VISIT

@@ -17,7 +17,7 @@ from freshrec.online_models.feedback_types import kind_code
 from freshrec.online_models.model import FeedbackBatch, Model, Resolved
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.array_file import with_room
-from freshrec.online_models.structures.kernels import kernel, resized
+from freshrec.online_models.structures.kernels import inner_kernel, kernel, resized
 from freshrec.online_models.structures.slots import NOBODY, State
 from freshrec.online_models.trust import NEW_USER, TRUSTED
 
@@ -144,7 +144,7 @@ def price_ratio(of_type: np.void) -> float:
     return median(of_type["ratios"]) if _spread(of_type["ratios"]) <= _spread(of_type["values"]) + 1 else 0.0
 
 
-@kernel
+@inner_kernel
 def _spread(histogram: np.ndarray) -> float:
     """The standard deviation, in bins."""
     total, first, second = 1e-30, 0.0, 0.0
@@ -155,12 +155,12 @@ def _spread(histogram: np.ndarray) -> float:
     return math.sqrt(max(second / total - (first / total) ** 2, 0.0))
 
 
-@kernel
+@inner_kernel
 def _bin(value: float) -> int:
     return int(min(max(math.log2(value) * _BINS_AN_OCTAVE + _BINS // 2 + 0.5, 0), _BINS - 1))
 
 
-@kernel
+@inner_kernel
 def _price(fields: ArenaArrays, slot: int) -> float:
     head = fields.heads[slot]
     for place in range(head["start"], head["start"] + head["size"]):
@@ -176,7 +176,7 @@ def _prices(fields: ArenaArrays, slots: np.ndarray, prices: np.ndarray) -> None:
         prices[index] = _price(fields, slots[index])
 
 
-@kernel
+@inner_kernel
 def _column(types: np.ndarray, kind: int) -> int:
     for column in range(len(types)):
         if types[column]["kind"] == kind:
@@ -213,12 +213,12 @@ def _learn(
     return len(feedback.rows)
 
 
-@kernel
+@inner_kernel
 def _has_outcome(conversion: np.void) -> bool:
     return conversion["attributed"] != 0 or conversion["direct"] != 0 or not math.isnan(conversion["value"])
 
 
-@kernel
+@inner_kernel
 def _learn_one(arrays: ConversionArrays, slot: int, time: float, conversion: np.void, fields: ArenaArrays) -> None:
     weight = NEW_USER_WEIGHT if conversion["trust"] == NEW_USER else 1.0
     if conversion["visit"] or conversion["direct_visit"]:
@@ -253,7 +253,7 @@ def _learn_one(arrays: ConversionArrays, slot: int, time: float, conversion: np.
                 outcome["largest"] = max(outcome["largest"], scale * value)
 
 
-@kernel
+@inner_kernel
 def _capped(of_type: np.void, outcome: np.void, conversion: np.void, price: float) -> float:
     """What a value counts for. It is NaN for a feedback key's value while there is nothing to judge it by."""
     value, is_trusted, usual = conversion["value"], conversion["trust"] == TRUSTED, 0.0
@@ -274,7 +274,7 @@ def _capped(of_type: np.void, outcome: np.void, conversion: np.void, price: floa
     return min(value, MOST_PUBLIC * max(usual, min(mean, MOST_TRUSTED * usual))) if usual else math.nan
 
 
-@kernel
+@inner_kernel
 def _convert(arrays: ConversionArrays, column: int, slot: int, time: float, attributed: float, direct: float) -> None:
     arrays.types[column]["conversions"] += attributed + direct
     for each in (np.int64(slot), np.int64(NOBODY)):
@@ -284,7 +284,7 @@ def _convert(arrays: ConversionArrays, column: int, slot: int, time: float, attr
         outcome["direct"] = max(outcome["direct"] + scale * direct, 0.0)
 
 
-@kernel
+@inner_kernel
 def _advance(outcome: np.void, time: float, half_life: float) -> float:
     """Decays a row up to `time`, unless it is later. Returns what a count of one at `time` is in the row."""
     if time <= outcome["time"] and outcome["time"] != 0:
@@ -301,7 +301,7 @@ def _advance(outcome: np.void, time: float, half_life: float) -> float:
     return 1.0
 
 
-@kernel
+@inner_kernel
 def _visit(arrays: ConversionArrays, slot: int, time: float, attributed: float, direct: float) -> None:
     for each in (np.int64(slot), np.int64(NOBODY)):
         visits = arrays.visits[each]
@@ -317,7 +317,7 @@ def _visit(arrays: ConversionArrays, slot: int, time: float, attributed: float, 
             visits["time"] = time
 
 
-@kernel
+@inner_kernel
 def _scales(half_lives: float, is_latest: bool) -> tuple[float, float]:
     """What a row's counts and a new count are multiplied by. The older of the two decays."""
     left = 2.0**-half_lives if half_lives < 60 else 0.0

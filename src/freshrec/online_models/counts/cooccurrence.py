@@ -29,7 +29,7 @@ from freshrec.online_models.structures.decayed_rows import (
     room_needed,
     scales_at,
 )
-from freshrec.online_models.structures.kernels import bulk_kernel, kernel
+from freshrec.online_models.structures.kernels import bulk_kernel, inner_kernel
 from freshrec.online_models.structures.slots import NOBODY
 
 
@@ -106,7 +106,7 @@ def _learn(rows: ArenaArrays, feedback: Resolved, first: int, keys: np.ndarray, 
     return len(feedback.rows), 0
 
 
-@kernel
+@inner_kernel
 def _direction(steps_back: int, siblings: int, gap: float) -> tuple[float, float]:
     """How much of a pair counts as "the item followed", and how much as "it came first"."""
     if steps_back < siblings:

@@ -15,7 +15,7 @@ from freshrec.core.times import DAY, HOUR, MINUTE
 from freshrec.online_models.catalogue.slot_sets import WORD
 from freshrec.online_models.model import FeedbackBatch, Model, Resolved
 from freshrec.online_models.structures.array_file import with_room
-from freshrec.online_models.structures.kernels import kernel
+from freshrec.online_models.structures.kernels import inner_kernel, kernel
 from freshrec.online_models.structures.slots import NOBODY, State
 
 HALF_LIVES = (MINUTE, 5 * MINUTE, HOUR, DAY, 16 * DAY)
@@ -82,7 +82,7 @@ def _find_peaks(levels: np.ndarray, peaks: np.ndarray) -> None:
             peaks[slot // WORD, scale] = max(peaks[slot // WORD, scale], levels[slot, scale])
 
 
-@kernel
+@inner_kernel
 def _log_add(first: float, second: float) -> float:
     high, gap = max(first, second), abs(first - second)
     return high if gap > 50 else high + math.log2(1 + 2.0**-gap)
@@ -103,7 +103,7 @@ def _learn(popularity: PopularityArrays, feedback: Resolved) -> None:
                 _promote(popularity, slot, scale)
 
 
-@kernel
+@inner_kernel
 def _promote(popularity: PopularityArrays, slot: int, scale: int) -> None:
     """Levels only rise, so one item moving up keeps the leaders exact."""
     leaders, level = popularity.leaders[scale], popularity.levels[slot, scale]

@@ -16,7 +16,7 @@ from freshrec.online_models.model import FeedbackBatch, Model, Resolved
 from freshrec.online_models.structures.arena import Arena, ArenaArrays
 from freshrec.online_models.structures.array_file import with_room
 from freshrec.online_models.structures.field_times import Moment
-from freshrec.online_models.structures.kernels import kernel, prefetch, resized
+from freshrec.online_models.structures.kernels import inner_kernel, kernel, prefetch, resized
 from freshrec.online_models.structures.slots import (
     NOBODY,
     SlotArrays,
@@ -189,7 +189,7 @@ def _arrive(recent: RecentUserArrays, arrivals: np.ndarray) -> tuple[int, int]:
     return len(arrivals), 0
 
 
-@kernel
+@inner_kernel
 def _holds(visits: np.ndarray, item: int) -> bool:
     found = False
     for place in range(len(visits)):

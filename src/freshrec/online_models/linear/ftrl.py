@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.core.settings.models import FTRLSettings
-from freshrec.online_models.structures.kernels import counter, kernel, prefetch
+from freshrec.online_models.structures.kernels import counter, inner_kernel, kernel, prefetch
 from freshrec.online_models.structures.slots import State
 
 FEATURE = np.dtype([("hash", "u4"), ("value", "f4")])
@@ -101,7 +101,7 @@ def sigmoid(logit: float) -> float:
     return 1 / (1 + math.exp(-min(max(logit, -35.0), 35.0)))
 
 
-@kernel
+@inner_kernel
 def logit_of(weights: np.ndarray, examples: Examples, example: int) -> float:
     total, mask = examples.offsets[example], np.uint32(len(weights) - 1)
     for place in range(np.uint64(examples.ends[example]), np.uint64(examples.ends[example + 1])):
@@ -117,7 +117,7 @@ def step(model: FTRLArrays, examples: Examples, example: int, error: float) -> N
         step_one(model, feature["hash"], error * feature["value"])
 
 
-@kernel
+@inner_kernel
 def step_one(model: FTRLArrays, feature: np.uint32 | int, gradient: float) -> None:
     index, squared = int(feature) & (len(model.weights) - 1), gradient * gradient
     if squared == 0:
@@ -133,7 +133,7 @@ def step_one(model: FTRLArrays, feature: np.uint32 | int, gradient: float) -> No
     _move(model, index, change, squared)
 
 
-@kernel
+@inner_kernel
 def _move(model: FTRLArrays, index: int, z: float, n: float) -> None:
     sums = model.sums[index]
     sums["z"] += z

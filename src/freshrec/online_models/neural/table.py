@@ -18,7 +18,7 @@ import numpy as np
 
 from freshrec.online_models.neural.bags import Bags
 from freshrec.online_models.structures.array_file import with_room
-from freshrec.online_models.structures.kernels import bulk_kernel, kernel, mix
+from freshrec.online_models.structures.kernels import bulk_kernel, inner_kernel, mix
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, Slots, State, admit, find
 
 INITIAL_LENGTH = 0.5
@@ -68,7 +68,7 @@ class Table:
         self.arrays = TableArrays(self.slots.arrays, *(with_room(array, self.slots.capacity) for array in arrays))
 
 
-@kernel
+@inner_kernel
 def _add_initial(key: np.uint64, value: np.float32, total: np.ndarray) -> None:
     step, bits = value * INITIAL_LENGTH / math.sqrt(len(total)), np.uint64(0)
     for column in range(len(total)):
@@ -76,7 +76,7 @@ def _add_initial(key: np.uint64, value: np.float32, total: np.ndarray) -> None:
         total[column] += step * (2.0 * (bits & np.uint64(1)) - 1)
 
 
-@kernel
+@inner_kernel
 def add_feature(table: TableArrays, key: np.uint64, value: np.float32, total: np.ndarray) -> None:
     row = find(table.slots, key)
     if row == NOBODY:

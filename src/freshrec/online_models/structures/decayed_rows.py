@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.online_models.structures.arena import Arena, ArenaArrays
-from freshrec.online_models.structures.kernels import kernel, prefetch
+from freshrec.online_models.structures.kernels import inner_kernel, prefetch
 from freshrec.online_models.structures.slots import NOBODY
 
 WAYS = 8
@@ -49,14 +49,14 @@ class DecayedRows(Arena):
         live[live["item"] == NOBODY] = 0
 
 
-@kernel
+@inner_kernel
 def room_needed(rows: ArenaArrays, source: int, additions: int, decay: Decay) -> int:
     """The most cells that so many additions to a row can take from the arena."""
     size = rows.heads[source]["size"]
     return 0 if size >= decay.limit else min(2 * decay.limit, 64 * (size + additions + WAYS))
 
 
-@kernel
+@inner_kernel
 def scales_at(rows: ArenaArrays, source: int, time: float, decay: Decay) -> tuple[float, float]:
     """What a count of one at `time` is in the row's units, fast and slow. Moves the row's epoch if need be."""
     head = rows.heads[source]
@@ -75,7 +75,7 @@ def scales_at(rows: ArenaArrays, source: int, time: float, decay: Decay) -> tupl
     return 2.0 ** (age * decay.fast_rate), 2.0 ** (age * decay.slow_rate)
 
 
-@kernel
+@inner_kernel
 def share_scales(rows: ArenaArrays, source: int, time: float, decay: Decay, prior: float) -> tuple[float, float]:
     """What turns a cell's fast and slow counts into shares of the row at `time`, with `prior` added to its totals."""
     head = rows.heads[source]
@@ -86,21 +86,21 @@ def share_scales(rows: ArenaArrays, source: int, time: float, decay: Decay, prio
     return fast / (head["fast"] * fast + prior), slow / (head["slow"] * slow + prior)
 
 
-@kernel
+@inner_kernel
 def prefetch_cell(rows: ArenaArrays, source: int, key: np.uint64) -> None:
     start = _bucket(rows, source, key)
     for place in (start, start + WAYS // 2, start + WAYS - 1):
         prefetch(rows.cells, place)
 
 
-@kernel
+@inner_kernel
 def cell_of(rows: ArenaArrays, source: int, item: int, key: np.uint64) -> int:
     """The place of an item's cell, or -1."""
     place = _seek(rows, source, item, key)
     return place if place >= 0 and item != NOBODY and rows.cells[place]["item"] == item else -1
 
 
-@kernel
+@inner_kernel
 def add(rows: ArenaArrays, source: int, item: int, counts: Counts, keys: np.ndarray, decay: Decay) -> None:
     """Adds counts, already in the row's units, to one cell."""
     head = rows.heads[source]
@@ -121,13 +121,13 @@ def add(rows: ArenaArrays, source: int, item: int, counts: Counts, keys: np.ndar
     cell["together"] += counts.together
 
 
-@kernel
+@inner_kernel
 def _bucket(rows: ArenaArrays, source: int, key: np.uint64) -> int:
     head = rows.heads[source]
     return head["start"] + (np.int64(key >> np.uint64(8)) & (head["size"] - WAYS))
 
 
-@kernel
+@inner_kernel
 def _seek(rows: ArenaArrays, source: int, item: int, key: np.uint64) -> int:
     """The item's cell, else an empty one in its bucket, else -1."""
     if not rows.heads[source]["size"]:
@@ -140,7 +140,7 @@ def _seek(rows: ArenaArrays, source: int, item: int, key: np.uint64) -> int:
     return own if own >= 0 else empty
 
 
-@kernel
+@inner_kernel
 def _weakest(rows: ArenaArrays, source: int, key: np.uint64) -> int:
     """Judged by its shares of the row, so that what is new and rising holds its place beside what is old and large."""
     head, start = rows.heads[source], _bucket(rows, source, key)
@@ -154,7 +154,7 @@ def _weakest(rows: ArenaArrays, source: int, key: np.uint64) -> int:
     return weakest
 
 
-@kernel
+@inner_kernel
 def _double(rows: ArenaArrays, source: int, keys: np.ndarray) -> None:
     head = rows.heads[source]
     start, size = head["start"], head["size"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from freshrec.online_models.structures.kernels import kernel
+from freshrec.online_models.structures.kernels import inner_kernel, kernel
 
 _NODE = np.dtype([("score", "f8"), ("id", "i8")])
 EMPTY = -1
@@ -21,7 +21,7 @@ def _fill(heap: np.ndarray, floor: float) -> None:
         heap[place]["score"], heap[place]["id"] = floor, EMPTY
 
 
-@kernel
+@inner_kernel
 def push(heap: np.ndarray, score: float, identity: int) -> None:
     place, child = 0, 1
     while child < len(heap):

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _FAST = {"nsz", "arcp", "contract", "afn", "reassoc"}  # all of fastmath that leaves infinities alone
@@ -30,6 +30,11 @@ def kernel(function: Function) -> Function:
     It keeps the GIL: a request runs dozens of kernels, and would queue behind a trainer's thread after each.
     """
     return _compiled(function, **_OPTIONS)
+
+
+def inner_kernel(function: Function) -> Function:
+    """One that only other kernels call. It compiles faster: once for all constants, and with no entry from Python."""
+    return register_jitable(**_OPTIONS)(function)
 
 
 def bulk_kernel(function: Function) -> Function:
@@ -82,7 +87,7 @@ def rough_log2(value: float) -> float:
     return float(np.float32(value).view(np.int32)) / 2**23 - 127
 
 
-@kernel
+@inner_kernel
 def mix(first: Any, second: Any) -> Any:
     """A 64-bit hash of two integers (SplitMix64's finaliser). Features are hashed with it, so it must never change."""
     value = np.uint64(first) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(second)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.online_models.structures.array_file import with_room
-from freshrec.online_models.structures.kernels import bulk_kernel, counter, kernel, prefetch
+from freshrec.online_models.structures.kernels import bulk_kernel, counter, inner_kernel, kernel, prefetch
 
 NOBODY = 0  # the slot of every unknown key; its row stays blank in every model, so kernels need no special case
 State = dict[str, np.ndarray]
@@ -79,7 +79,7 @@ def renumbering(stay: np.ndarray, old_size: int) -> np.ndarray:
     return new_slot
 
 
-@kernel
+@inner_kernel
 def _place(slots: SlotArrays, key: np.uint64) -> int:
     mask = len(slots.table) - 1
     place = int(np.int64(key & np.uint64(mask)))
@@ -88,12 +88,12 @@ def _place(slots: SlotArrays, key: np.uint64) -> int:
     return place
 
 
-@kernel
+@inner_kernel
 def find(slots: SlotArrays, key: np.uint64) -> int:
     return slots.table[_place(slots, key)]
 
 
-@kernel
+@inner_kernel
 def prefetch_key(slots: SlotArrays, key: np.uint64) -> None:
     prefetch(slots.table, key & np.uint64(len(slots.table) - 1))
 

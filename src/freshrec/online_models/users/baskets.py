@@ -8,7 +8,7 @@ from freshrec.core.events import Event
 from freshrec.core.settings import Settings
 from freshrec.online_models.changes import BASKET_ENTRY
 from freshrec.online_models.feedback_types import kind_code
-from freshrec.online_models.structures.kernels import kernel
+from freshrec.online_models.structures.kernels import inner_kernel, kernel
 from freshrec.online_models.trust import BACKDATED, TRUSTED
 from freshrec.online_models.users.recording import Histories
 
@@ -50,7 +50,7 @@ def _find_all(
     return count
 
 
-@kernel
+@inner_kernel
 def _find(histories: Histories, incoming: np.ndarray, row: int, within: float, limit: int, found: np.ndarray) -> int:
     new = incoming[row]
     own, user, count, left = new["entry"], new["person"], 1, limit

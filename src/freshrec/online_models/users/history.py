@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from freshrec.online_models.structures.kernels import kernel
+from freshrec.online_models.structures.kernels import inner_kernel
 
 # `mark` is 16 bits of the request that drew the feedback, or zero.
 ENTRY = np.dtype([("item", "u8"), ("time", "f8"), ("id", "u8"), ("mark", "u2"), ("kind", "u2")])
 NO_ID = 0
 
 
-@kernel
+@inner_kernel
 def latest_items(history: np.ndarray, weights: np.ndarray, time: float, skip: np.uint64, latest: np.ndarray) -> int:
     """Fills `latest` with distinct items, newest first, each with its largest weight. Returns their number.
 

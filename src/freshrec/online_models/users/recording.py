@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.online_models.counts.cohorts import phase_cohort, phase_of
-from freshrec.online_models.structures.kernels import kernel
+from freshrec.online_models.structures.kernels import inner_kernel, kernel
 from freshrec.online_models.trust import MOST_WEIGHT, TRUSTED
 from freshrec.online_models.users.history import ENTRY, NO_ID, latest_items
 
@@ -172,7 +172,7 @@ def put_mark(histories: Histories, incoming: np.ndarray, row: int, mark: int, li
     return is_first
 
 
-@kernel
+@inner_kernel
 def _redate(history: np.ndarray, time: float, horizon: float) -> bool:
     """Dates the entries beyond the horizon just before a new one at `time`. Returns whether there were any."""
     sound = len(history)
@@ -183,7 +183,7 @@ def _redate(history: np.ndarray, time: float, horizon: float) -> bool:
     return sound < len(history)
 
 
-@kernel
+@inner_kernel
 def _left_early(earlier: np.ndarray, new: np.void, limit: int) -> bool:
     """As `leaves_early` and `known`, for the rows of the same batch."""
     found = False
@@ -194,7 +194,7 @@ def _left_early(earlier: np.ndarray, new: np.void, limit: int) -> bool:
     return found
 
 
-@kernel
+@inner_kernel
 def _has_id(history: np.ndarray, event_id: np.uint64) -> bool:
     found = False
     if event_id != NO_ID:
@@ -203,7 +203,7 @@ def _has_id(history: np.ndarray, event_id: np.uint64) -> bool:
     return found
 
 
-@kernel
+@inner_kernel
 def _added_weight(history: np.ndarray, entry: np.void, rules: Rules) -> tuple[float, bool]:
     """Within `repeat_after`, one user gives an item no more than the weight of their strongest feedback on it."""
     weight, given, repeat = float(rules.weights[entry["kind"]]), 0.0, False
@@ -215,7 +215,7 @@ def _added_weight(history: np.ndarray, entry: np.void, rules: Rules) -> tuple[fl
     return weight if weight < 0 else max(weight - given, 0.0), repeat
 
 
-@kernel
+@inner_kernel
 def _nearest_liked(history: np.ndarray, entry: np.void, rules: Rules, found: np.ndarray) -> int:
     """Fills `found` with the liked ones among the `window` other items at the history's end. Returns their number."""
     count = 0

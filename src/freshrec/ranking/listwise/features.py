@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.online_models.linear.ftrl import FEATURE, Examples
-from freshrec.online_models.structures.kernels import kernel, mix
+from freshrec.online_models.structures.kernels import inner_kernel, kernel, mix
 from freshrec.ranking.features import FeatureMatrix
 from freshrec.ranking.listwise.inputs import ITEM, UNTOUCHED, ListInputs
 
@@ -72,14 +72,14 @@ def list_features(inputs: ListInputs, shown_by_us: bool = False) -> FeatureMatri
     return FeatureMatrix(examples, np.tile(columns.families[:end], len(items)))
 
 
-@kernel
+@inner_kernel
 def _put(columns: Columns, column: int, index: int, family: int, hashed: np.uint64, value: float) -> int:
     feature = columns.features[column, index]
     feature["hash"], feature["value"], columns.families[column] = hashed, value, family
     return column + 1
 
 
-@kernel
+@inner_kernel
 def _bucket(value: float, edges: np.ndarray) -> int:
     """The number of rising edges that are at most the value."""
     low, high = 0, len(edges)
@@ -89,7 +89,7 @@ def _bucket(value: float, edges: np.ndarray) -> int:
     return low
 
 
-@kernel
+@inner_kernel
 def _familiarity(items: np.ndarray) -> int:
     """From 0 for a list that is new to the user, to 3 for one whose items they were all shown before."""
     known = 0

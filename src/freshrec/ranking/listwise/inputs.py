@@ -6,7 +6,7 @@ import numpy as np
 from freshrec.core.keys import key_of
 from freshrec.online_models.catalogue.fields import NUMBER, TIME
 from freshrec.online_models.catalogue.list_fields import ListFields
-from freshrec.online_models.structures.kernels import kernel
+from freshrec.online_models.structures.kernels import inner_kernel, kernel
 from freshrec.ranking.scoring import Scored
 from freshrec.recall.request import RequestContext
 
@@ -99,7 +99,7 @@ def _add_counts(items: np.ndarray, counts: np.ndarray, shown_to_user: np.ndarray
         item["times_shown"], item["recency"] = times, UNTOUCHED
 
 
-@kernel
+@inner_kernel
 def _is_latest(history: np.ndarray, place: int, of_its_kind: bool) -> bool:
     """Whether an entry of a history, which is newest first, is the latest on its item."""
     entry = history[place]

@@ -17,7 +17,7 @@ from freshrec.core.settings import Settings
 from freshrec.online_models.counts.click_prior import SCALES, click_prior, weigh_scales
 from freshrec.online_models.counts.popularity import COLD, PopularityArrays
 from freshrec.online_models.structures.heap import EMPTY, new_heap, push
-from freshrec.online_models.structures.kernels import kernel, prefetch
+from freshrec.online_models.structures.kernels import inner_kernel, kernel, prefetch
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, find
 from freshrec.recall.candidates import SPARE, CandidateArrays, Candidates, touch
 from freshrec.recall.channel import Channel, Signal
@@ -175,7 +175,7 @@ class Embedding(Channel):
         return slots[slots != NOBODY], relevance[slots != NOBODY]
 
 
-@kernel
+@inner_kernel
 def _prefetch_item(view: EmbeddingView, slot: int) -> None:
     row = find(view.space.slots, view.catalogue.key[slot])
     prefetch(view.popularity.levels, slot)
@@ -185,7 +185,7 @@ def _prefetch_item(view: EmbeddingView, slot: int) -> None:
     prefetch(view.space.vectors, row + 1)
 
 
-@kernel
+@inner_kernel
 def _fill_signals(view: EmbeddingView, slot: int, signals: np.ndarray) -> None:
     """The chance is above zero, so zero in the candidate set means that an item is not yet scored."""
     row = find(view.space.slots, view.catalogue.key[slot])
@@ -202,12 +202,12 @@ def _fill_signals(view: EmbeddingView, slot: int, signals: np.ndarray) -> None:
     signals[_NEARNESS] = cosine**3
 
 
-@kernel
+@inner_kernel
 def _share(odds: float, total: float) -> float:
     return odds / (odds + total) if total else odds
 
 
-@kernel
+@inner_kernel
 def _score_once(view: EmbeddingView, slot: int, candidate_set: CandidateArrays) -> None:
     row = touch(candidate_set, slot)
     if row != SPARE and candidate_set.signals[row, view.column] == 0:

@@ -15,7 +15,7 @@ import numpy as np
 
 from freshrec.core.settings import Settings
 from freshrec.online_models.catalogue.new_items import KEPT
-from freshrec.online_models.structures.kernels import chance, kernel, mix
+from freshrec.online_models.structures.kernels import chance, inner_kernel, kernel, mix
 from freshrec.online_models.structures.slots import NOBODY
 from freshrec.recall.candidates import CandidateArrays, mark, touch
 from freshrec.recall.channel import Channel, Signal
@@ -84,7 +84,7 @@ def _suitability(matches: np.ndarray) -> np.ndarray:
     return UNSUITED ** (1 - (relative / SUITED).clip(-1, 1))
 
 
-@kernel
+@inner_kernel
 def _draw_rate(clicks: float, impressions: float, seed: np.uint64) -> float:
     """Draws a click rate from a gamma posterior, by the approximation of Wilson and Hilferty (1931)."""
     total = 0

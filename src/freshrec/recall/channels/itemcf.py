@@ -19,7 +19,7 @@ from freshrec.core.settings import Settings
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.decayed_rows import Decay, cell_of, share_scales
-from freshrec.online_models.structures.kernels import kernel, prefetch
+from freshrec.online_models.structures.kernels import inner_kernel, kernel, prefetch
 from freshrec.recall.candidates import SPARE, CandidateArrays, touch
 from freshrec.recall.channel import Channel, Signal
 from freshrec.recall.request import RequestContext
@@ -79,13 +79,13 @@ def _view(models: SharedModels) -> CooccurrenceView:
     )
 
 
-@kernel
+@inner_kernel
 def _slow_scale(view: CooccurrenceView, slot: int) -> float:
     """What a row's slow counts are worth now. The floor keeps a row in use however old it is."""
     return 2.0 ** max((view.rows.heads[slot]["epoch"] - view.latest) * view.decay.slow_rate, -_OLDEST)
 
 
-@kernel
+@inner_kernel
 def _source_scale(view: CooccurrenceView, slot: int, epoch: float) -> float:
     """A similarity is a cell's `together`, times this of its row, times `_target_scale` of its item.
 
@@ -101,7 +101,7 @@ def _source_scale(view: CooccurrenceView, slot: int, epoch: float) -> float:
     )
 
 
-@kernel
+@inner_kernel
 def _target_scale(view: CooccurrenceView, slot: int, epoch: float) -> float:
     head = view.rows.heads[slot]
     if not view.cosine or head["mass"] <= 0:

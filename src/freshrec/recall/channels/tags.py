@@ -15,7 +15,7 @@ from freshrec.core.settings import Settings
 from freshrec.core.times import format_duration
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.heap import EMPTY, new_heap, push
-from freshrec.online_models.structures.kernels import kernel, prefetch, rough_log2
+from freshrec.online_models.structures.kernels import inner_kernel, kernel, prefetch, rough_log2
 from freshrec.online_models.users.profile import FIRST_WINDOW, LIKED, ProfileArrays
 from freshrec.recall.candidates import CandidateArrays, Candidates, mark_all
 from freshrec.recall.channel import Channel, Signal
@@ -76,13 +76,13 @@ class Tags(Channel):
             _score(request.channel_state[self.name], candidates, self.column, totals)
 
 
-@kernel
+@inner_kernel
 def _rarity(view: TagView, tag: int) -> float:
     """Inverse document frequency. A tag on one item alone leads nowhere."""
     return rough_log2(1 + view.items / view.tag_sizes[tag]) if view.tag_sizes[tag] > 1 else 0.0
 
 
-@kernel
+@inner_kernel
 def _interest(view: TagView, tag: int) -> float:
     amounts = view.profile.amounts[tag]
     return 0.0 if amounts[LIKED] == 0 else (amounts[LIKED] + 2 * amounts[FIRST_WINDOW]) * _rarity(view, tag)

@@ -12,7 +12,7 @@ from freshrec.core.times import MINUTE
 from freshrec.online_models.neural.attention import Array
 from freshrec.online_models.neural.bags import Bags, padded, unpacked
 from freshrec.online_models.neural.weights import Weights
-from freshrec.online_models.structures.kernels import kernel
+from freshrec.online_models.structures.kernels import inner_kernel
 from freshrec.online_models.structures.slots import NOBODY
 from freshrec.recall.two_tower.sequence import normalized
 
@@ -37,7 +37,7 @@ def item_sums(weights: Weights, keys: np.ndarray, contents: list[bytes]) -> np.n
     return vectors
 
 
-@kernel
+@inner_kernel
 def dot(first: np.ndarray, second: np.ndarray) -> float:
     """Over the length of the first."""
     total = np.float32(0)
