@@ -7,6 +7,9 @@ export UV_SYSTEM_CERTS := 1
 INSTALL := $(BIN)/uv pip install --python $(BIN)/python --editable
 # Gives the rest of a recipe's line the folder $scratch, and removes it afterwards.
 SCRATCH := scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT
+# What `make quick` tests unless it is given other paths: about a minute's worth.
+QUICK ?= tests/core tests/online_models tests/serving/lists tests/serving/rules tests/recall/test_channels.py \
+	tests/recall/test_search.py tests/importing/test_replay.py tests/test_known_faults.py
 
 .PHONY: demo test quick bounds lowest lint browser services services-stop
 
@@ -17,7 +20,7 @@ test: $(VENV)/.installed-test
 	$(BIN)/pytest $(ARGS)
 
 quick: $(VENV)/.installed-test
-	$(BIN)/pytest -m "not slow" --one-process -rfE $(ARGS)
+	$(BIN)/pytest -m "not slow" --one-process -rfE $(QUICK) $(ARGS)
 
 # Numba's cache does not know whether a kernel was compiled with bounds checks, so these get a cache of their own.
 bounds: $(VENV)/.installed-test

@@ -93,7 +93,7 @@ def test_a_child_writes_the_snapshot_while_events_go_on(compiled, always_compact
 
 
 def test_the_writer_itself_writes_the_snapshot_if_the_child_fails(
-    always_compacting, in_background, monkeypatch, caplog
+    always_compacting, in_background, other_processes, monkeypatch, caplog
 ):
     failing = lambda _, *more, **options: child_process.start_child("no_such_module", *more, **options)  # noqa: E731
     monkeypatch.setattr(compactor, "start_child", failing)
