@@ -13,6 +13,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
+from freshrec.online_models.structures.dispatch import fingerprint, with_quick_dispatch
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 _FAST = {"nsz", "arcp", "contract", "afn", "reassoc"}  # all of fastmath that leaves infinities alone
 _OPTIONS: dict[str, Any] = {
@@ -29,7 +31,7 @@ def kernel(function: Function) -> Function:
 
     It keeps the GIL: a request runs dozens of kernels, and would queue behind a trainer's thread after each.
     """
-    return _compiled(function, **_OPTIONS)
+    return _dispatched(function, **_OPTIONS)
 
 
 def inner_kernel(function: Function) -> Function:
@@ -39,7 +41,13 @@ def inner_kernel(function: Function) -> Function:
 
 def bulk_kernel(function: Function) -> Function:
     """A kernel over a whole batch or table, during which other threads run."""
-    return _compiled(function, nogil=True, **_OPTIONS)
+    return _dispatched(function, nogil=True, **_OPTIONS)
+
+
+def _dispatched(function: Function, **options: Any) -> Any:
+    compiled, kinds = _compiled(function, **options), function.__annotations__.values()
+    takes_named_tuple = any(hasattr(kind, "_fields") for kind in kinds)
+    return with_quick_dispatch(compiled, _fingerprint) if takes_named_tuple else compiled
 
 
 def _compiled(function: Function, **options: Any) -> Function:
@@ -61,6 +69,9 @@ def _temporary_cache() -> str:
     if os.name == "posix" and (found.st_uid != user or found.st_mode & 0o022 or folder.is_symlink()):
         raise PermissionError(folder)
     return str(folder)
+
+
+_fingerprint = _compiled(fingerprint, **_OPTIONS)
 
 
 def _prefetch(_: Any, array: Any, index: Any) -> Any:
