@@ -55,7 +55,7 @@ def best_matches(recommender, user, withheld):
     runtime = recommender.runtime
     models, state = runtime.scorer.models, runtime.stored_user(user).user_state(user, runtime.settings.limits.history)
     with runtime.scorer.recall.open(state, runtime.now(), {}) as request:
-        matches = content_matches(models, request.liked, models.catalogue.find(withheld))
+        matches = content_matches(models, request, models.catalogue.find(withheld), np.arange(len(withheld)))
     return [withheld[index] for index in np.argsort(-matches, kind="stable")[:N]]
 
 

@@ -82,24 +82,22 @@ class Impressions:
 
         clicked = np.isin(keys, history["item"][early]) if np.count_nonzero(early) else np.zeros(len(keys), np.bool_)
         places, shown.weight = _positions(event, items), impression_weight(event, history, notes)
-        if is_learned or clicked.any():
+        clicks = clicked.nonzero()[0].tolist()
+        if (is_learned or clicks) and len(history):
             history = history[~early & (history["time"] <= happened)]
         if is_learned:
             with self._scorer.open_example(notes.user_state(user, history), event) as request:
-                self._make_examples(
-                    event, request, [(user, list_key, key) for key in keys.tolist()], places, clicked, now
-                )
+                self._make_examples(event, request, list_key, keys, places, clicked, now)
                 views, notes.exposure = record_list(self._models, request.exposure, keys, places, happened)
         else:
             exposure = exposure_of(self._models, notes.exposure, history, happened, self._shown_tags)
             views, notes.exposure = record_list(self._models, exposure, keys, places, happened)
         views["weight"] = shown.weight
-        shown.buckets = (shown.buckets + packed_buckets(views))[-(len(shown.items) // 8) :]
-        clicks = clicked.nonzero()[0].tolist()
+        shown.buckets = (shown.buckets + (buckets := packed_buckets(views)))[-(len(shown.items) // 8) :]
         self._journal.count("lists")
         self._journal.apply(Shown(user, items, time, clicks, event.public_arrival is not None, views.tobytes()))
         for place in clicks:
-            self._journal.apply(Clicked(int(keys[place]), packed_buckets(views)[place], shown.weight))
+            self._journal.apply(Clicked(int(keys[place]), buckets[place], shown.weight))
         self._count(variant, user, "shown", len(items))
         self._count(variant, user, "picked", len(clicks))
         self._activity.add(happened, "impressions", len(items), shown.scenario)
@@ -191,12 +189,13 @@ class Impressions:
         self,
         event: Event,
         request: RequestContext,
-        shown: list[tuple[int, int, int]],
+        list_key: int,
+        keys: np.ndarray,
         places: np.ndarray,
         clicked: np.ndarray,
         now: float,
     ) -> None:
-        keys = np.array([item for _, _, item in shown], np.uint64)
+        shown = [(request.user_state.key, list_key, key) for key in keys.tolist()]
         candidates, item_features = self._scorer.describe(request, keys)
         for place in clicked.nonzero()[0]:
             known, signals = self.join.take_early(shown[place]), candidates.signals[place]

@@ -1,7 +1,5 @@
 """Makes the list ranker's example of an impression, and learns from it when a click comes."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from freshrec.core.events import Event
@@ -42,7 +40,7 @@ class ListTrainer:
                 return b""
         logits = scored.logits - family_terms(matrix, self._models.learners["ranker"], _RANKER_POSITION)
         fields = scored.list_fields or ListFields(self._models.fields, scored.candidates.slots, [{}] * len(keys))
-        inputs = gather_inputs(replace(scored, logits=logits), fields, given, event.scenario)
+        inputs = gather_inputs(scored, logits, fields, given, event.scenario)
         return encode_shown(ShownInputs(inputs, shown_by_us))
 
     def click(self, row: ListExamples | None, item: int, names_list: bool) -> None:

@@ -7,15 +7,16 @@ from freshrec.online_models.structures.kernels import chance, kernel
 WARM_UP = 1000  # feedback before the blend leaves its prior: until then the counts are too thin to weigh a signal by
 
 
+@kernel
 def sampled_share(count: int, budget: int, floor: float) -> float:
     """The chance that `is_sampled` gives an event."""
-    return min(max(budget / (count + 1), floor), 1)
+    return min(max(budget / (count + 1), floor), 1.0)
 
 
 @kernel
 def is_sampled(count: int, budget: int, floor: float, seed: int) -> bool:
     """The first `budget` events are all sampled. Then the rate falls as budget / count, down to `floor`."""
-    return budget > 0 and chance(seed, count) < max(budget / (count + 1), floor)
+    return budget > 0 and chance(seed, count) < sampled_share(count, budget, floor)
 
 
 @kernel

@@ -69,7 +69,9 @@ class Users:
     def edit_notes(self, user: str) -> Notes:
         self.changed.setdefault(user, len(self.histories[user]))
         self._changed_notes.add(user)
-        return self.notes.setdefault(user, Notes())
+        if user not in self.notes:
+            self.notes[user] = Notes()
+        return self.notes[user]
 
     def has_had(self, event: Event) -> bool:
         """Records the id of an event other than feedback, and returns whether it came before."""

@@ -7,8 +7,10 @@ The features are hashed. The position is a feature in training, and is held cons
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from freshrec.core.events import Fields
@@ -17,7 +19,7 @@ from freshrec.core.settings.models import RankerSettings
 from freshrec.online_models.catalogue.fields import NUMBER, as_text, field_code, values_of
 from freshrec.online_models.counts.click_rates import POSITIONS, bucket_of, item_rate
 from freshrec.online_models.shared import SharedModels
-from freshrec.online_models.structures.arena import ArenaArrays
+from freshrec.online_models.structures.arena import ArenaArrays, prefetch_rows
 from freshrec.online_models.structures.heap import EMPTY, new_heap, push
 from freshrec.online_models.structures.kernels import inner_kernel, kernel, mix, rough_log2
 from freshrec.online_models.users.profile import LIKED, ProfileArrays
@@ -25,9 +27,8 @@ from freshrec.ranking.features import FeatureMatrix, contributions, new_matrix, 
 from freshrec.recall.candidates import Candidates
 from freshrec.recall.channel import Signal
 from freshrec.recall.exposure import (
-    CLICKS,
-    EXPECTED,
     Exposure,
+    eagerness,
     item_affinity,
     log_affinity,
     passes_of,
@@ -82,7 +83,7 @@ class RequestFeatures(NamedTuple):
     profile: ProfileArrays
     exposure: Exposure
     user_values: np.ndarray
-    strong_tags: np.ndarray  # a heap of the common tags for which the user's affinity is furthest from 1
+    strong_tags: np.ndarray  # the common tags for which the user's affinity is furthest from 1, with its log
     site_rate: float
     blend_slope: float
     depth: int
@@ -93,6 +94,8 @@ class Ranker:
         self.model, self._models, self._crosses = models.learners["ranker"], models, settings.crosses
         self._signal_keys = np.array([key_of(signal.name) for signal in signals], np.uint64)
         self._families = _OTHER_FAMILIES + [signal.name for signal in signals]
+        self._cached_values = lru_cache(4096)(lambda packed: self._values_of(*msgspec.msgpack.decode(packed)))
+        self._crosses_user = any("user" in cross for cross in self._crosses)
 
     def matrix(
         self, request: RequestContext, items: RankedItems, list_fields: ArenaArrays | None = None
@@ -135,14 +138,23 @@ class Ranker:
 
     def _blend_slope(self) -> float:
         """The blend favours what was shown before. If its prior lasted, other items would never get to disprove it."""
-        clicks = float(self._models.click_rates.arrays.by_position["clicks"].sum())
+        clicks = sum(self._models.click_rates.arrays.by_position["clicks"].tolist())
         return BLEND_SLOPE * HANDOVER / (HANDOVER + clicks)
 
     def _user_values(self, request: RequestContext) -> np.ndarray:
+        """Many users have the same few fields and context, so those that are short are cached."""
+        given = request.user_state.fields, request.context, request.user_state.key * self._crosses_user
+        return (
+            self._cached_values(packed)
+            if len(packed := msgspec.msgpack.encode(given)) < 500
+            else self._values_of(*given)
+        )
+
+    def _values_of(self, fields: Fields, context: Fields, user_key: int) -> np.ndarray:
         """User fields and context count alone and crossed with the item; the config adds more crosses."""
-        named = _labels("user.", request.user_state.fields) | _labels("context.", request.context)
+        named = _labels("user.", fields) | _labels("context.", context)
         user_values = [(key, field) for keys in named.values() for key in keys for field in (_ALONE, _WITH_ITEM)]
-        named["user"] = [request.user_state.key] if request.user_state.key else []
+        named["user"] = [user_key] if user_key else []
         for cross in self._crosses:
             user, other = sorted(cross, key=lambda name: name.startswith("item"))
             for key in named.get(user, []):
@@ -176,8 +188,9 @@ def _count_cells(fields: ArenaArrays, rows: np.ndarray) -> int:
 @kernel
 def _write(matrix: FeatureMatrix, items: RankedItems, shared: RequestFeatures) -> None:
     end, exposure, rates = 0, shared.exposure, shared.exposure.rates
-    eagerness = math.log((1 + exposure.totals[CLICKS]) / (1 + exposure.totals[EXPECTED]))
+    log_eagerness = math.log(eagerness(exposure))
     for item in range(len(items.keys)):
+        prefetch_rows(shared.fields, shared.field_rows, item, 1)
         item_features, blend = items.item_features[item], max(items.blend[item], -10.0) + 4
         slot, row = items.candidates.slots[item], shared.field_rows[item]
         lift, passes = item_rate(rates, slot) / rates.base_rate[0], passes_of(exposure, items.keys[item])
@@ -197,7 +210,7 @@ def _write(matrix: FeatureMatrix, items: RankedItems, shared: RequestFeatures) -
         end = put(matrix, end, _ITEM, mix(8, items.keys[item]), 0.5)
         end = put(matrix, end, _ITEM, mix(9, size_bucket(item_features["age"] / 60, 1.0)), 0.5)
         end = put(matrix, end, _USER, mix(10, shared.depth), 1.0)
-        end = put(matrix, end, _USER, mix(11, 0), 2 * eagerness)
+        end = put(matrix, end, _USER, mix(11, 0), 2 * log_eagerness)
         end = put(matrix, end, _PAST, np.uint64(_AFFINITY), math.log(affinity))
         end = put(matrix, end, _PAST, np.uint64(_FATIGUE), math.log(fatigue))
         end = put(matrix, end, _PAST, mix(14, passes), 0.5)
@@ -262,6 +275,9 @@ def _pick_strong_tags(exposure: Exposure, heap: np.ndarray) -> None:
             strength = abs(math.log(tag_affinity(exposure, tag)))
             if strength > heap[0]["score"]:
                 push(heap, strength, tag)
+    for place in range(len(heap)):
+        if heap[place]["id"] != EMPTY:
+            heap[place]["score"] = math.log(tag_affinity(exposure, heap[place]["id"]))
 
 
 @inner_kernel
@@ -281,5 +297,5 @@ def _write_tag_crosses(matrix: FeatureMatrix, end: int, row: int, shared: Reques
                 other = shared.strong_tags[index]["id"]
                 if other != EMPTY and other != tag:
                     pair = mix(mix(15, min(tag, other)), max(tag, other))
-                    end = put(matrix, end, CROSSES, pair, 2 * math.log(tag_affinity(shared.exposure, other)) / common)
+                    end = put(matrix, end, CROSSES, pair, 2 * shared.strong_tags[index]["score"] / common)
     return end

@@ -13,7 +13,7 @@ from freshrec.online_models.catalogue.item_row import DATED, DELETED, DESCRIBED,
 from freshrec.online_models.catalogue.list_fields import ListFields
 from freshrec.online_models.catalogue.slot_sets import has_slot, slots_in
 from freshrec.online_models.shared import SharedModels
-from freshrec.online_models.structures.arena import ArenaArrays
+from freshrec.online_models.structures.arena import ArenaArrays, prefetch_rows
 from freshrec.online_models.structures.kernels import inner_kernel, kernel, prefetch
 from freshrec.online_models.structures.slots import NOBODY
 from freshrec.recall.compiled_filter import ACCEPT, ANY_TEXT, compile_filter
@@ -172,6 +172,5 @@ def _judge(eligibility: EligibilityArrays, slots: np.ndarray, allowed: np.ndarra
     for index in range(len(slots)):
         prefetch_item(eligibility, slots[min(index + 16, len(slots) - 1)])
         if len(eligibility.ranges) and not eligibility.is_pool_exact:
-            prefetch(eligibility.fields.heads, slots[min(index + 16, len(slots) - 1)])
-            prefetch(eligibility.fields.cells, eligibility.fields.heads[slots[min(index + 8, len(slots) - 1)]]["start"])
+            prefetch_rows(eligibility.fields, slots, index, 1)
         allowed[index] = allows(eligibility, slots[index])

@@ -121,6 +121,17 @@ def tag_affinity(exposure: Exposure, tag: int) -> float:
 
 
 @inner_kernel
+def eagerness(exposure: Exposure) -> float:
+    """The user's clicks over those expected of an average user, on all tags."""
+    return (1 + exposure.totals[CLICKS]) / (1 + exposure.totals[EXPECTED])
+
+
+@inner_kernel
+def _rarity(exposure: Exposure, tag: int) -> float:
+    return rough_log2(1 + exposure.items / exposure.tag_sizes[tag])
+
+
+@inner_kernel
 def log_affinity(exposure: Exposure, fields: ArenaArrays, start: int, stop: int) -> float:
     """The mean over the tags among these cells. A tag counts by its rarity, and by how much is known of it."""
     total = weights = 0.0
@@ -128,7 +139,7 @@ def log_affinity(exposure: Exposure, fields: ArenaArrays, start: int, stop: int)
         tag = fields.cells[place]["tag"]
         if tag >= 0 and exposure.tags.amounts[tag, EXPECTED] > 0:
             evidence = exposure.tags.amounts[tag, CLICKS] + exposure.tags.amounts[tag, EXPECTED]
-            weight = rough_log2(1 + exposure.items / exposure.tag_sizes[tag]) * evidence / (TAG_PRIOR + evidence)
+            weight = _rarity(exposure, tag) * evidence / (TAG_PRIOR + evidence)
             total, weights = total + weight * math.log(tag_affinity(exposure, tag)), weights + weight
     return total / weights if weights else 0.0
 
@@ -136,12 +147,12 @@ def log_affinity(exposure: Exposure, fields: ArenaArrays, start: int, stop: int)
 @inner_kernel
 def surplus_clicks(exposure: Exposure, fields: ArenaArrays, start: int, stop: int) -> float:
     """The clicks on the tags among these cells beyond those expected of this user. Rare tags count most."""
-    eagerness, total, weights = (1 + exposure.totals[CLICKS]) / (1 + exposure.totals[EXPECTED]), 0.0, 1e-9
+    usual, total, weights = eagerness(exposure), 0.0, 1e-9
     for place in range(start, stop):
         tag = fields.cells[place]["tag"]
         if tag >= 0:
-            rarity = rough_log2(1 + exposure.items / exposure.tag_sizes[tag])
-            total += rarity * (exposure.tags.amounts[tag, CLICKS] - eagerness * exposure.tags.amounts[tag, EXPECTED])
+            rarity = _rarity(exposure, tag)
+            total += rarity * (exposure.tags.amounts[tag, CLICKS] - usual * exposure.tags.amounts[tag, EXPECTED])
             weights += rarity
     return total / weights / math.sqrt(1 + len(exposure.record) / 24)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.online_models.structures.array_file import with_room
-from freshrec.online_models.structures.kernels import bulk_kernel, counter, kernel, resized
+from freshrec.online_models.structures.kernels import bulk_kernel, counter, inner_kernel, kernel, prefetch, resized
 from freshrec.online_models.structures.slots import State
 
 
@@ -53,6 +53,16 @@ class Arena:
         _gather(old.view(np.uint32), heads["start"] * words, sizes * words, cells.view(np.uint32))
         heads["start"] = np.cumsum(sizes) - sizes
         return ArenaArrays(heads, cells, counter(sizes.sum()))
+
+
+@inner_kernel
+def prefetch_rows(arena: ArenaArrays, slots: np.ndarray, place: int, step: int) -> None:
+    """For a walk over `slots` by `step` that has reached `place`: a row's head comes first, and later its cells."""
+    last = len(slots) - 1
+    prefetch(arena.heads, slots[min(max(place + 16 * step, 0), last)])
+    head = arena.heads[slots[min(max(place + 8 * step, 0), last)]]
+    for cell in (head["start"], head["start"] + head["size"] // 2, head["start"] + head["size"] - 1):
+        prefetch(arena.cells, cell)
 
 
 @kernel

@@ -26,7 +26,7 @@ _address = numba.intp
 _class_flags = numba.types.ExternalFunction("PyType_GetFlags", numba.uint32(_address))
 _hash = numba.types.ExternalFunction("PyObject_Hash", numba.intp(_address))
 _tuple_size = numba.types.ExternalFunction("PyTuple_Size", numba.intp(_address))
-_tuple_item = numba.types.ExternalFunction("PyTuple_GetItem", _address(_address, numba.intp))
+_tuple_item: Any = numba.types.ExternalFunction("PyTuple_GetItem", _address(_address, numba.intp))
 _MOST_FIELDS = 1024  # of all of a kernel's arguments together
 
 

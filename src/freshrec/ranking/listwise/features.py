@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrec.online_models.linear.ftrl import FEATURE, Examples
+from freshrec.online_models.linear.ftrl import FEATURE
 from freshrec.online_models.structures.kernels import inner_kernel, kernel, mix
-from freshrec.ranking.features import FeatureMatrix
+from freshrec.ranking.features import FeatureMatrix, new_matrix, put
 from freshrec.ranking.listwise.inputs import ITEM, UNTOUCHED, ListInputs
 
 FAMILIES = ["given order", "session", "distance from last touch", "fields against the list", "ranker", "position"]
@@ -68,8 +68,17 @@ def list_features(inputs: ListInputs, shown_by_us: bool = False) -> FeatureMatri
         end = _add_tag(columns, end, field, np.nan_to_num(np.frombuffer(packed)))
     if shown_by_us:
         end = _add_shown_position(columns, end)
-    examples = Examples(columns.features[:end].T.ravel(), np.arange(len(items) + 1) * end, offsets)
-    return FeatureMatrix(examples, np.tile(columns.families[:end], len(items)))
+    _transpose(columns, end, offsets, matrix := new_matrix(len(items), len(items) * end))
+    return matrix
+
+
+@kernel
+def _transpose(columns: Columns, end: int, offsets: np.ndarray, matrix: FeatureMatrix) -> None:
+    for index in range(len(offsets)):
+        for column in range(end):
+            feature = columns.features[column, index]
+            put(matrix, index * end + column, columns.families[column], feature["hash"], feature["value"])
+        matrix.examples.ends[index + 1], matrix.examples.offsets[index] = (index + 1) * end, offsets[index]
 
 
 @inner_kernel

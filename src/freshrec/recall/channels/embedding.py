@@ -18,7 +18,7 @@ from freshrec.online_models.counts.click_prior import SCALES, click_prior, weigh
 from freshrec.online_models.counts.popularity import COLD, PopularityArrays
 from freshrec.online_models.structures.heap import EMPTY, new_heap, push
 from freshrec.online_models.structures.kernels import inner_kernel, kernel, prefetch
-from freshrec.online_models.structures.slots import NOBODY, SlotArrays, find
+from freshrec.online_models.structures.slots import NOBODY, SlotArrays, find, prefetch_key
 from freshrec.recall.candidates import SPARE, CandidateArrays, Candidates, touch
 from freshrec.recall.channel import Channel, Signal
 from freshrec.recall.eligibility import EligibilityArrays, allows, prefetch_item
@@ -130,8 +130,9 @@ class Embedding(Channel):
             candidate_set.offer(nearest, eligibility.arrays, self.bit)
         if space is None:
             return
-        found = search.keys(search.others, 1)
-        _add_new_items(view, found, new_heap(SEARCHED["cold"], -math.inf), candidate_set.arrays)
+        if "warm" in space.partitions:  # or else `gather` has scored them
+            found = search.keys(search.others, 1)
+            _add_new_items(view, found, new_heap(SEARCHED["cold"], -math.inf), candidate_set.arrays)
         first = 1 if k <= SEARCHED["warm"] else 2 + k // SEARCHED["warm"]
         signal, cold = (_CHANCE, k // COLD_SHARE) if request.ordered else (_NEARNESS, 0)
 
@@ -219,6 +220,9 @@ def _widen(view: EmbeddingView, keys: np.ndarray, candidate_set: CandidateArrays
     for place, key in enumerate(keys):
         if place % 64 == 0:
             for coming in keys[place : place + 64]:
+                prefetch_key(view.catalogue, coming)
+                prefetch_key(view.space.slots, coming)
+            for coming in keys[place : place + 64]:
                 _prefetch_item(view, find(view.catalogue, coming))
         _score_once(view, find(view.catalogue, key), candidate_set)
 
@@ -233,6 +237,9 @@ def _gather(view: EmbeddingView, keys: np.ndarray, new_items: np.ndarray, candid
     if len(new_items):
         _add_new_items(view, keys[:0], new_items, candidate_set)
     for scale in range(SCALES):
+        for slot in view.popularity.leaders[scale, :LEADERS]:
+            if candidate_set.row_of[slot] == SPARE:
+                _prefetch_item(view, slot)
         for rank in range(LEADERS):
             _score_once(view, view.popularity.leaders[scale, rank], candidate_set)
     for signal in (_CHANCE, _LONG_RUN_CHANCE):
@@ -302,7 +309,10 @@ def _offer(
 @kernel
 def _score(view: EmbeddingView, candidates: Candidates) -> None:
     for slot in candidates.slots:
-        _prefetch_item(view, slot)
+        prefetch_key(view.space.slots, view.catalogue.key[slot])
+    for index, slot in enumerate(candidates.slots):
+        if candidates.signals[index, view.column + _CHANCE] == 0:
+            _prefetch_item(view, slot)
     for index in range(len(candidates.slots)):
         signals = candidates.signals[index, view.column :]
         if signals[_CHANCE] == 0:

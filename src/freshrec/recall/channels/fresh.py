@@ -63,10 +63,12 @@ class Fresh(Channel):
             trial = Trial(new_items.ring, new_items.arrivals, models.catalogue.counts, models.click_rate, *limits, seed)
             claims = np.zeros(len(new_items.ring))
             _draw_claims(trial, request.eligibility.arrays, claims)
-            slots, claims = new_items.ring["slot"][claims > 0], claims[claims > 0]
-            claims *= np.exp(-dislike_penalties(models, request.dislikes, slots))
+            chosen = (claims > 0).nonzero()[0]
+            slots, claims = new_items.ring["slot"][chosen], claims[chosen]
+            if len(request.dislikes):
+                claims *= np.exp(-dislike_penalties(models, request.dislikes, slots))
             if len(slots) > 1 and len(request.liked) and chance(1, seed) >= EXPLORATION:
-                claims *= _suitability(content_matches(models, request.liked, slots))
+                claims *= _suitability(content_matches(models, request, new_items.ring["slot"], chosen))
             best = np.argsort(-claims, kind="stable")[:k]
             _offer(slots[best], claims[best], request.candidate_set.arrays, self.column, self.bit)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from freshrec.core.settings import Settings
 from freshrec.online_models.counts.click_rates import TAG_ROWS, item_rate
+from freshrec.online_models.structures.arena import prefetch_rows
 from freshrec.online_models.structures.heap import EMPTY, new_heap, push
 from freshrec.online_models.structures.kernels import kernel, prefetch
 from freshrec.recall.candidates import CandidateArrays, mark, touch
@@ -69,7 +70,8 @@ def _find_best(
 ) -> None:
     """`slots` are sorted, so repeats are adjacent. It goes backwards, so that among equals the newest win."""
     for place in range(len(slots) - 1, -1, -1):
-        prefetch(eligibility.fields.heads, slots[max(place - 8, 0)])
+        prefetch_rows(eligibility.fields, slots, place, -1)
+        prefetch(exposure.rates.items, slots[max(place - 8, 0)])
         slot = slots[place]
         if slot and (place == 0 or slots[place - 1] != slot):
             rate = item_rate(exposure.rates, slot) * item_affinity(exposure, eligibility.fields, slot)

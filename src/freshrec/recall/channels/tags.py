@@ -13,9 +13,9 @@ import numpy as np
 
 from freshrec.core.settings import Settings
 from freshrec.core.times import format_duration
-from freshrec.online_models.structures.arena import ArenaArrays
+from freshrec.online_models.structures.arena import ArenaArrays, prefetch_rows
 from freshrec.online_models.structures.heap import EMPTY, new_heap, push
-from freshrec.online_models.structures.kernels import inner_kernel, kernel, prefetch, rough_log2
+from freshrec.online_models.structures.kernels import inner_kernel, kernel, rough_log2
 from freshrec.online_models.users.profile import FIRST_WINDOW, LIKED, ProfileArrays
 from freshrec.recall.candidates import CandidateArrays, Candidates, mark_all
 from freshrec.recall.channel import Channel, Signal
@@ -106,7 +106,7 @@ def _offer(
     bit: int,
 ) -> int:
     for place in range(len(slots) - 1, -1, -1):
-        prefetch(view.fields.cells, view.fields.heads[slots[max(place - 8, 0)]]["start"])
+        prefetch_rows(view.fields, slots, place, -1)
         slot, match = slots[place], 0.0
         if place and slots[place - 1] == slot:
             continue
@@ -122,13 +122,13 @@ def _offer(
 @kernel
 def _score(view: TagView, candidates: Candidates, column: int, totals: np.ndarray) -> None:
     """An overlap is the part of a column of the profile, weighted by rarity, that lies on the item's tags."""
-    amounts, last = view.profile.amounts, len(candidates.slots) - 1
+    amounts = view.profile.amounts
     for tag in view.profile.tags[: view.profile.size[0]]:
         rarity = _rarity(view, tag)
         for bucket in range(len(totals)):
             totals[bucket] += amounts[tag, bucket] * rarity
     for index in range(len(candidates.slots)):
-        prefetch(view.fields.cells, view.fields.heads[candidates.slots[min(index + 8, last)]]["start"])
+        prefetch_rows(view.fields, candidates.slots, index, 1)
         head, signals = view.fields.heads[candidates.slots[index]], candidates.signals[index, column:]
         for cell in range(head["start"], head["start"] + head["size"]):
             tag = view.fields.cells[cell]["tag"]

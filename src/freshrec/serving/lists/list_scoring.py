@@ -22,7 +22,7 @@ def by_list_ranker(context: ListContext, recalled: Recalled) -> Scores:
     scored = scorer.blended(context.request, candidates, recalled.keys, scorer.item_features(candidates))
     scored.list_fields = recalled.fields
     scorer.rank(scored)
-    inputs = gather_inputs(scored, recalled.fields, given, context.query.scenario)
+    inputs = gather_inputs(scored, scored.logits, recalled.fields, given, context.query.scenario)
     scores = ranker.score(inputs)
     scored.logits = scores.logits
     scorer.apply_dislikes(scored)
