@@ -16,14 +16,13 @@ BATCH = 1000
 
 
 def rates(parts, folder):
-    """Events for each second on the clock, and for each second of this thread's CPU time."""
     found = {}
     with Recommender(folder) as recommender:
         for name, events in parts.items():
-            started, cpu = time.perf_counter(), time.thread_time()
+            started = time.perf_counter()
             for start in range(0, len(events), BATCH):
                 assert not recommender.ingest(events[start : start + BATCH]).rejected
-            found[name] = len(events) / (time.perf_counter() - started), len(events) / (time.thread_time() - cpu)
+            found[name] = len(events) / (time.perf_counter() - started)
     return found
 
 

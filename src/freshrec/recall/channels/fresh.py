@@ -69,7 +69,7 @@ class Fresh(Channel):
                 claims *= np.exp(-dislike_penalties(models, request.dislikes, slots))
             if len(slots) > 1 and len(request.liked) and chance(1, seed) >= EXPLORATION:
                 claims *= _suitability(content_matches(models, request, new_items.ring["slot"], chosen))
-            best = np.argsort(-claims, kind="stable")[:k]
+            best = np.argsort(-claims)[:k]
             _offer(slots[best], claims[best], request.candidate_set.arrays, self.column, self.bit)
 
     def padding(self, request: RequestContext) -> np.ndarray:
