@@ -16,6 +16,7 @@ import pytest
 
 from freshrec.cli import machine
 from freshrec.serving.http.limits import HELD_BYTES, MAX_BODY_BYTES
+from tests.recall.test_embedding import site
 from tests.serving_support import SITE, serve_command
 from tests.sites import _worker
 from tests.streams.runtime.test_snapshots import has_ended
@@ -136,6 +137,31 @@ def test_two_processes_are_one_server_through_deaths_and_a_restart():
     assert [json.loads(line)["message"] for line in log.splitlines()] == ["stopped"]
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", httpx.URL(url).port))
+
+
+def test_a_process_of_its_own_trains_and_is_replaced_and_ends_with_the_server():
+    environment = os.environ | {"FRESHREC_EMBEDDING_EVERY": "0s", "FRESHREC_EMBEDDING_IDLE_PASSES": "0"}
+
+    def trainers():
+        return [pid for pid in children(main) if b"folder_trainer" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+
+    with serve_command("--data", "data", "--processes", 2, env=environment) as (main, url):
+        with closing(Connection(url, main.pid)) as writer:
+
+            def version():
+                return writer.get("/v1/status")["attachments"]["embedding"]["version"]
+
+            assert writer.get("/v1/events", site(2048))["rejected"] == []
+            first_version, [first] = eventually(version, 300), trainers()
+            assert writer.metric("processes") == 2
+            assert "libtorch" not in Path(f"/proc/{main.pid}/maps").read_text()
+            os.kill(first, signal.SIGKILL)
+            writer.get("/v1/events", [event | {"user": f"w{event['user']}"} for event in site(2048, described=False)])
+            eventually(lambda: writer.metric("follower_exits_total") == 1)
+            eventually(lambda: version() > first_version, 300)
+        [second] = eventually(trainers)
+        main.kill()
+    eventually(lambda: has_ended(second))
 
 
 def test_scaled_out_a_follower_passes_events_on_and_has_a_stored_scenario_at_once(cluster):

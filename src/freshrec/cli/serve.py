@@ -57,15 +57,17 @@ def serve(settings: Settings, key: str | None, processes: int | None) -> None:
     from freshrec.serving.http.server import Server
     from freshrec.serving.warming import warm_up
     from freshrec.streams.runtime.embedded import EmbeddedRuntime
+    from freshrec.streams.runtime.model_manager import enabled_models
     from freshrec.streams.runtime.protocol import Leader
 
     check_scenarios(settings)
-    if settings.embedding.enabled and not scaled:
+    trainer = "freshrec.cli.folder_trainer" if processes > 1 and not scaled and enabled_models(settings) else None
+    if settings.embedding.enabled and not (scaled or trainer):
         import freshrec.training.tower_loss  # noqa: F401  (left to the trainer, loading torch would stall queries)
     collect_rarely()
     switch_often()
     server = Server(settings)
-    followers = Followers(server, processes - 1, "freshrec.cli.follower") if processes > 1 else None
+    followers = Followers(server, processes - 1, "freshrec.cli.follower", trainer) if processes > 1 else None
     with server, followers or nullcontext(), ExitStack() as running:
         runtime: Leader
         logger.info("listening; the first start also compiles kernels", extra={"url": server.url})
@@ -78,7 +80,7 @@ def serve(settings: Settings, key: str | None, processes: int | None) -> None:
         else:
             if settings.data is None:
                 logger.warning("nothing is saved: give --data DIR, or --kafka and --redis")
-            runtime = running.enter_context(EmbeddedRuntime(settings, settings.data))
+            runtime = running.enter_context(EmbeddedRuntime(settings, settings.data, trains=not trainer))
         answers = Answers(runtime)
         warm_up(settings)
         if scaled:

@@ -7,9 +7,12 @@ from contextlib import contextmanager
 import pytest
 
 from freshrec import Recommender
+from freshrec.core.config import make_settings
+from freshrec.core.intake import check_events
 from freshrec.core.queries import check_query
 from freshrec.serving.answers import Answers
 from freshrec.streams.runtime import checkpoints, embedded_follower
+from freshrec.streams.runtime.embedded import EmbeddedRuntime
 from freshrec.streams.runtime.embedded_follower import EmbeddedFollower
 from freshrec.streams.runtime.writer import Writer
 from freshrec.streams.stores import feed
@@ -107,9 +110,14 @@ def test_a_follower_maps_a_later_snapshot_and_answers_meanwhile(monkeypatch):
 
 
 @pytest.mark.slow
-def test_trained_towers_reach_a_follower():
-    with pair(embedding=QUICK) as (writer, follower):
-        writer.ingest(site(2048))
-        eventually(lambda: follower.catch_up() and follower.scorer.models.attachments["embedding"].number, 500)
-        query = check_query("recall", {"recent": ["sea1", "sea2"], "channels": ["embedding"], "n": 1})
-        assert Answers(follower).answer(query).items[0].item.startswith("sea")
+def test_a_follower_trains_on_what_came_before_it_started_and_its_towers_reach_the_others():
+    settings, events = make_settings({"data": "data", "embedding": QUICK}), site(2048)
+    query = check_query("recall", {"recent": ["sea1", "sea2"], "channels": ["embedding"], "n": 1})
+    with os.fdopen(os.memfd_create("feed")) as memory, EmbeddedRuntime(settings, "data", trains=False) as writer:
+        writer.lead(memory.fileno())
+        writer.ingest(check_events(events, settings.weights), "test")
+        with EmbeddedFollower(settings, memory.fileno()) as follower, EmbeddedFollower(settings, memory.fileno(), True):
+            for runtime in (writer, follower):
+                towers = runtime.scorer.models.attachments["embedding"]
+                eventually(lambda towers=towers: towers.space.arrays.clicks.sum() > 1000, 500)
+                assert Answers(runtime).answer(query).items[0].item.startswith("sea")

@@ -2,6 +2,7 @@
 
 All processes listen on one port, and Linux spreads the connections among them. A follower answers queries itself,
 and forwards every other request. So the main process takes all writes, and gives all metrics and reports.
+For a data folder, one more follower trains the neural models, and does not listen.
 """
 
 import logging
@@ -96,20 +97,20 @@ class _Follower:
 class Followers:
     """Make it before the server is entered. The processes import on entering, and load at `start`."""
 
-    def __init__(self, server: Server, count: int, module: str) -> None:
-        """`module` is what each process runs."""
-        self._server, self._module = server, module
+    def __init__(self, server: Server, count: int, module: str, trainer: str | None = None) -> None:
+        """`module` is what each of `count` processes runs, and `trainer` what one more does."""
+        self._server, self._count = server, count
+        self._modules = dict(enumerate([module] * count + ([trainer] if trainer else []), 1))  # by place
         self._memory = os.memfd_create("freshrec budgets"), os.memfd_create("freshrec changes")
-        server.service.share_budgets(self._memory[0], 0, count + 1)
+        server.service.share_budgets(self._memory[0], 0, len(self._modules) + 1)
         self._leader: Leader | None = None
         self._may_load, self._stop = threading.Event(), threading.Event()
-        self._tried = [threading.Event() for _ in range(count)]
+        self._tried = [threading.Event() for _ in self._modules]
         self._started: dict[int, _Follower] = {}  # by place
         self._listening: dict[int, _Follower] = {}
         self._ended, self._counting = Figures(), threading.Lock()
         self._threads = [
-            threading.Thread(target=self._keep, args=[place + 1], name="followers", daemon=True)
-            for place in range(count)
+            threading.Thread(target=self._keep, args=[place], name="followers", daemon=True) for place in self._modules
         ]
 
     def __enter__(self) -> Self:
@@ -126,7 +127,7 @@ class Followers:
         self._leader, deadline = leader, time.monotonic() + START_SECONDS
         self._server.service.metrics.others, self._server.service.flush_others = self.figures, self._flush
         self._may_load.set()
-        for tried in self._tried:
+        for tried in self._tried[: self._count]:
             while not (tried.wait(0.05) or stop.is_set() or time.monotonic() > deadline):
                 pass
 
@@ -173,7 +174,7 @@ class Followers:
             pause = min(2 * pause + 0.1, LONGEST_PAUSE) if is_sudden else 0
 
     def _run(self, place: int) -> int:
-        follower = self._started[place] = _Follower(self._module, self._server, place, self._memory)
+        follower = self._started[place] = _Follower(self._modules[place], self._server, place, self._memory)
         try:
             self._may_load.wait()
             if not self._stop.is_set() and follower.load():
@@ -182,7 +183,7 @@ class Followers:
                 self._tried[place - 1].set()
                 while not (follower.has_ended(POLL_SECONDS) or self._stop.is_set()):
                     self._ask(follower)
-                    if time.monotonic() > follower.answered_at + SILENT_SECONDS:
+                    if place <= self._count and time.monotonic() > follower.answered_at + SILENT_SECONDS:
                         follower.child.kill()
                 follower.has_ended(DRAIN_SECONDS + 1)
             elif not self._stop.is_set():

@@ -38,6 +38,7 @@ class Figures(msgspec.Struct):
     counts: Counter[tuple[Any, ...]] = msgspec.field(default_factory=Counter)  # these only rise, and add up
     recent: list[tuple[float, ...]] = []  # the seconds in each stage, of its latest lists
     memory: int = 0  # the resident bytes that it shares with no other process
+    serves: bool = True  # false for a trainer
 
 
 class ServerMetrics(Collector):
@@ -86,7 +87,7 @@ class ServerMetrics(Collector):
             median, slow = np.percentile(recent.sum(axis=1), [50, 99]).tolist()
             seconds = {"median": median, "p99": slow} | dict(zip(STAGES, np.median(recent, 0).tolist(), strict=True))
         counts = {family: _family(total, family) for family in ("lists", "channels")}
-        processes = {"processes": max(len(others), 1), "follower_memory_bytes": _total(others).memory}
+        processes = {"processes": _serving(others), "follower_memory_bytes": _total(others).memory}
         return counts | processes | {"seconds": seconds, "plugin_failures": _family(total, "plugins")}
 
     def collect(self) -> Iterator[Metric]:
@@ -98,7 +99,7 @@ class ServerMetrics(Collector):
         yield _counter("offered_entries", "Recommended entries that each channel offered", "channel", offered)
         failures = self._plugins | _family(total, "plugins")
         yield _counter("plugin_failures", "Calls in which a plug-in failed and was skipped", "plugin", failures)
-        yield GaugeMetricFamily("freshrec_processes", "This server's processes that are serving", max(len(others), 1))
+        yield GaugeMetricFamily("freshrec_processes", "This server's processes that are serving", _serving(others))
         yield CounterMetricFamily("freshrec_follower_exits", "Followers that have ended", followers.counts["ended",])
         yield CounterMetricFamily("freshrec_follower_cpu_seconds", "CPU time of followers", followers.counts["cpu",])
         yield GaugeMetricFamily("freshrec_follower_memory_bytes", "Memory that followers add", followers.memory)
@@ -115,6 +116,11 @@ def _private_bytes() -> int:
     except OSError:  # only Linux tells, and only there are there followers
         return 0
     return (resident - shared) * mmap.PAGESIZE
+
+
+def _serving(others: list[Figures]) -> int:
+    """The counts of the followers that have ended stand for the main process."""
+    return max(sum(each.serves for each in others), 1)
 
 
 def _total(figures: list[Figures]) -> Figures:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 Child = subprocess.Popen[bytes]
+NICENESS = 5  # of a child whose work can wait for queries and writes
 
 
 def start_child(module: str, arguments: object, files: Sequence[int] = (), output: int | None = None) -> Child:

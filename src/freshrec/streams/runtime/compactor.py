@@ -15,11 +15,9 @@ import msgspec
 
 from freshrec.core.ports import Position
 from freshrec.core.settings import Settings
-from freshrec.streams.runtime.child_process import end_child, join_parent, start_child
+from freshrec.streams.runtime.child_process import NICENESS, end_child, join_parent, start_child
 from freshrec.streams.stores.replica import Replica, size_of
 from freshrec.streams.stores.sqlite_store import SqliteStore
-
-NICENESS = 5
 
 log = logging.getLogger(__name__)
 

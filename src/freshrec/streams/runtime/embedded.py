@@ -52,7 +52,10 @@ class _Request(NamedTuple):
 
 
 class EmbeddedRuntime:
-    def __init__(self, settings: Settings, folder: str | Path | None = None, clock: ClockName = "wall") -> None:
+    def __init__(
+        self, settings: Settings, folder: str | Path | None = None, clock: ClockName = "wall", trains: bool = True
+    ) -> None:
+        """Unless it `trains`, it serves the neural models that a follower publishes."""
         if clock not in ("wall", "events"):
             raise InputError(f'clock: must be "wall" or "events", not {clock!r}')
         self.settings, self.lock = settings, threading.RLock()
@@ -78,7 +81,7 @@ class EmbeddedRuntime:
             self._reader = self.store
             if folder is not None:
                 self._reader = opened.enter_context(closing(SqliteStore(Path(folder, STATE_FILE))))
-            training: Training = "positions" if self._follows_events else "background"
+            training: Training = "positions" if self._follows_events else "background" if trains else "elsewhere"
             self._neural = opened.enter_context(closing(ModelManager(settings, self.store, self.lock, training)))
             self._stops = (self._interval, self._neural.interval) if self._follows_events else (self._interval,)
             self._recover()
@@ -130,10 +133,9 @@ class EmbeddedRuntime:
                 self._checkpoint_if_due()
 
     def lead(self, memory: int) -> None:
-        """From now on, each change and each trained model is passed on to followers. It needs a folder."""
+        """From now on, each change is passed on to followers. It needs a folder."""
         with self._group.turn:
             self._feed = Feed(memory)
-            self._neural.save_each_version()
             self._resume_feed()
 
     def mark(self, name: str) -> int:

@@ -79,12 +79,13 @@ class _Copy:
 class EmbeddedFollower:
     """It only answers queries. Call `catch_up` before each, so that it reflects every acknowledged event."""
 
-    def __init__(self, settings: Settings, memory: int) -> None:
-        """`memory` is the file that the writer's `lead` was given."""
+    def __init__(self, settings: Settings, memory: int, trains: bool = False) -> None:
+        """`memory` is the file that the writer's `lead` was given. One that `trains` answers nothing."""
         self.settings, self.lock, self._feed = settings, threading.RLock(), Feed(memory)
         path = Path(settings.data or "", STATE_FILE)
         self.store, self._reader = SqliteStore(path), SqliteStore(path)  # no query waits while the first loads
-        self._neural = ModelManager(settings, self.store, self.lock, "elsewhere")
+        self._trains = trains
+        self._neural = ModelManager(settings, self.store, self.lock, "dedicated" if trains else "elsewhere")
         self._recorded: deque[Counted] = deque()
         self._stop = threading.Event()
         while not self._load():
@@ -164,19 +165,22 @@ class EmbeddedFollower:
             self._copy.unwritten_rows()
 
     def _reload_if_due(self) -> None:
-        """Each change makes a page private, so a follower that has applied many maps the next snapshot."""
+        """Each change makes a page private, so a follower that has applied many maps the next snapshot.
+
+        A trainer does not, since it would lose its samples and the step that it is taking.
+        """
         copy = self._copy
-        has_diverged = copy.offset - copy.loaded_at > COMPACTION_BYTES // 2
+        has_diverged = not self._trains and copy.offset - copy.loaded_at > COMPACTION_BYTES // 2
         if copy.is_stale or (has_diverged and copy.snapshot_file != self.store.snapshot_file()):
             del copy
             self._load()
             gc.collect()  # the old models hold cycles
 
     def _load(self) -> bool:
-        """The old models answer until the new ones have caught up."""
+        """The old models answer until the new ones have caught up. A trainer takes samples from the whole feed."""
         with suppress(Drift, Unavailable):
             copy = _Copy(self.settings, self.store, self._feed)
-            if self._advance(copy, self._feed.end, _GAP_SECONDS):
+            if self._trains or self._advance(copy, self._feed.end, _GAP_SECONDS):
                 self._neural.attach(copy.scorer.models)
                 self._advance(copy, self._feed.end, _GAP_SECONDS)
                 with self.lock:

@@ -24,7 +24,7 @@ from freshrec.training.tower_trainer import TowerTrainer
 from freshrec.training.tree_trainer import TreeTrainer
 
 # "positions": train inside `at_position`, so that a replay repeats. "background": train in a thread.
-# "elsewhere": only load what `freshrec trainer` publishes. "dedicated": be that trainer, and serve nothing.
+# "elsewhere": only load what another process publishes. "dedicated": be that trainer, and serve nothing.
 Training = Literal["positions", "background", "elsewhere", "dedicated"]
 
 # Each neural model: how it learns, and how it is served. Its settings are the section of its name.
@@ -41,13 +41,17 @@ _REST = {"positions": None, "background": 3.0, "dedicated": 0.0}
 log = logging.getLogger(__name__)
 
 
+def enabled_models(settings: Settings) -> list[tuple[type[training.Trainer], type[LoadedModel]]]:
+    return [(trainer, served) for trainer, served in MODELS if trainer.section(settings).enabled]
+
+
 class ModelManager:
     """`lock` guards the shared models. Hold it for `at_position`, and for `attach` if others can see those models."""
 
     def __init__(self, settings: Settings, store: Store, lock: threading.RLock, training: Training) -> None:
         self.interval = 1024  # events between calls of `at_position`
         self._settings, self._store, self._lock, self._mode = settings, store, lock, training
-        self._kinds = [(trainer, served) for trainer, served in MODELS if trainer.section(settings).enabled]
+        self._kinds = enabled_models(settings)
         has_text = settings.text.model and training != "dedicated"
         self.text = TextManager(settings, lock, self._replays) if has_text else None
         self.served: dict[str, LoadedModel] = {}
@@ -55,7 +59,7 @@ class ModelManager:
         self.labels: dict[str, str] = {}  # of the stored versions, as last seen
         self._numbers: dict[str, int] = {}
         self._unsaved: dict[str, Version] = {}
-        self._next_save, self._saves_each = 0.0, training == "dedicated"
+        self._next_save = 0.0
         self._stop = threading.Event()
         self._tasks: list[PeriodicTask] = []
 
@@ -83,10 +87,6 @@ class ModelManager:
         if not self._replays and not self._tasks:
             work = self._follow if self._mode == "elsewhere" else self._train
             self._tasks = [PeriodicTask(method, TICK, self._stop) for method in (work, self._refresh)]
-
-    def save_each_version(self) -> None:
-        """For followers, which load the versions from the store."""
-        self._saves_each = True
 
     def at_position(self, position: int) -> None:
         """Called by the embedded runtime whenever the log's position is a multiple of `interval`."""
@@ -148,18 +148,10 @@ class ModelManager:
                 self._numbers[name] += 1
                 version = self._unsaved[name] = Version(self._numbers[name], wall_time(), state)
                 if model := self.served.get(name):
-                    model.install(self._shared(name) or version)
-        if self._unsaved and (self._saves_each or time.monotonic() >= self._next_save):
+                    model.install(version)
+        if self._unsaved and (self._mode == "dedicated" or time.monotonic() >= self._next_save):
             self._save()
             self._next_save = time.monotonic() + SAVE_EVERY
-
-    def _shared(self, name: str) -> Version | None:
-        """Where there are followers, stores the latest version and maps it, so that all processes share its pages."""
-        if self._saves_each:
-            with suppress(Unavailable):
-                self._save()
-                return fetch(self._store, name, self.labels[name])
-        return None
 
     def _save(self) -> None:
         for name, version in list(self._unsaved.items()):
