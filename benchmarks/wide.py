@@ -87,7 +87,7 @@ def main(items, users, events):
         time_during_ingest(recommender, list(chain.from_iterable(simulator.stream(100_000))))
         report("resident", resident_megabytes(), "MB")
         report("close", timed(recommender.close), "s")
-        report("folder", sum(path.stat().st_size for path in folder.iterdir()) / 1e6, "MB")
+        report("folder", sum(path.stat().st_blocks for path in folder.iterdir()) * 512 / 1e6, "MB")
         report("open, and answer one look-up", command("inspect", "--data", folder, "--item", "hot"), "s")
         report("backup", command("backup", Path(scratch, "backup.zip"), "--data", folder), "s")
         log.write_bytes(msgspec.json.Encoder().encode_lines(list(chain.from_iterable(simulator.stream(events // 10)))))
