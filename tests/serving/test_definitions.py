@@ -1,6 +1,8 @@
 """Scenarios and experiments that change while the site runs."""
 
 import shutil
+import threading
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -99,6 +101,16 @@ def test_servers_see_each_others_changes_and_check_against_them(cluster):
     restore(make_settings({"data": "data"}), Path("backup.zip"))
     with Recommender("data") as restored:
         assert restored.experiments() == {"test": {"sea": 1, "sky": 1}}
+
+
+def test_a_server_that_lags_checks_a_change_against_the_latest_definitions(cluster, monkeypatch):
+    with closing(ScaledRuntime(cluster)) as first, closing(ScaledRuntime(cluster)) as second:
+        entries, slowed = second.store.entries, threading.Event()
+        monkeypatch.setattr(second.store, "entries", lambda *given: slowed.set() or time.sleep(1) or entries(*given))
+        assert slowed.wait(60)
+        DefinitionEditor(first).put_scenario("sky", SKY)
+        DefinitionEditor(second).put_experiment("test", {"sky": 1})
+        assert DefinitionEditor(second).experiments() == {"test": {"sky": 1}}
 
 
 def test_they_survive_a_crash_a_backup_and_a_rebuild_and_stay_out_of_exports(cluster):

@@ -61,6 +61,7 @@ class DefinitionEditor(DefinitionMethods):
         text = "null" if definition is None else encode_definition(definition).decode()
         with self._editing:
             for _ in range(_ATTEMPTS):
+                self._runtime.wait_for_definitions()
                 with self._runtime.lock:
                     revision = self._model.revision
                     _check(self._model, table, name, msgspec.json.decode(text))

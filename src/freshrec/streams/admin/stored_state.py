@@ -59,6 +59,9 @@ class StoredState:
     def ingest(self, intake: Intake, source: str) -> Receipt:
         raise StateError(_READ_ONLY)
 
+    def wait_for_definitions(self) -> None:
+        """It checks no change, since it takes none."""
+
     def define(self, change: Defined, revision: int) -> None:
         raise StateError(_READ_ONLY)
 

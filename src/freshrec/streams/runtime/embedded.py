@@ -116,6 +116,9 @@ class EmbeddedRuntime:
         """`mark` is a named number that is stored with the events, for an import to resume from."""
         return self._group.submit(_Request(intake, source, mark, time.perf_counter()), self._ingest)
 
+    def wait_for_definitions(self) -> None:
+        """No other process stores any."""
+
     def define(self, change: Defined, revision: int) -> None:
         """The change goes through the event log, so a rebuild keeps it. No other process writes here."""
         self.ingest(Intake([Event(DEFINITION, fields=asdict(change))]), "definition")

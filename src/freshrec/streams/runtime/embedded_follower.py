@@ -127,6 +127,9 @@ class EmbeddedFollower:
     def ingest(self, intake: Intake, source: str) -> Receipt:
         raise StateError(_WRITER_ONLY)
 
+    def wait_for_definitions(self) -> None:
+        """It checks no change, since it takes none."""
+
     def define(self, change: Defined, revision: int) -> None:
         raise StateError(_WRITER_ONLY)
 

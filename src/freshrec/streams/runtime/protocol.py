@@ -41,6 +41,9 @@ class Runtime(Protocol):
     def ingest(self, intake: Intake, source: str) -> Receipt:
         """Blocks until the events are durable, or raises `Unavailable`. Rejections are counted and kept."""
 
+    def wait_for_definitions(self) -> None:
+        """Waits until the models have each definition that any server has stored, or raises `Unavailable`."""
+
     def define(self, change: Defined, revision: int) -> None:
         """Stores and applies a change, or raises `Conflict` if another has come since the definitions' `revision`."""
 

@@ -10,7 +10,7 @@ from typing import Self
 from freshrec.core.clock import stamp, wall_time
 from freshrec.core.errors import FreshrecError, Unavailable
 from freshrec.core.intake import Intake, Receipt
-from freshrec.core.ports import Commit, Conflict
+from freshrec.core.ports import Commit
 from freshrec.core.settings import Settings
 from freshrec.engine.users import TABLES, StoredUser, unpack
 from freshrec.online_models.changes import AnyChange, Arrival, Counted, Counters, Defined, encode_changes
@@ -94,15 +94,14 @@ class ScaledRuntime:
                 self._quick_store.commit(Commit(changes=encode_changes([counts]), rejections=rejections))
         return Receipt(len(intake.events), 0, intake.rejected)
 
+    def wait_for_definitions(self) -> None:
+        self._wait_for_revision(int(self.store.cursors().get("definitions") or 0))
+
     def define(self, change: Defined, revision: int) -> None:
         """The change goes straight to the changelog, so it waits for no worker and stays in this deployment."""
         cursor, following = {"definitions": str(revision or "")}, {"definitions": str(revision + 1)}
-        try:
-            self.store.commit(Commit(expected=cursor, cursors=following, changes=encode_changes([change])))
-        except Conflict:
-            self._wait_for_definitions(revision + 1)
-            raise
-        self._wait_for_definitions(revision + 1)
+        self.store.commit(Commit(expected=cursor, cursors=following, changes=encode_changes([change])))
+        self._wait_for_revision(revision + 1)
 
     def can_record(self) -> bool:
         return self._has_loaded and not (self._follower.problem or self._closed.is_set())
@@ -110,7 +109,7 @@ class ScaledRuntime:
     def record(self, change: Counted) -> None:
         self._quick_store.commit(Commit(changes=encode_changes([change])))
 
-    def _wait_for_definitions(self, revision: int) -> None:
+    def _wait_for_revision(self, revision: int) -> None:
         deadline = time.monotonic() + FOLLOW_SECONDS
         while self._scorer.models.definitions.revision < revision:
             if time.monotonic() > deadline:
