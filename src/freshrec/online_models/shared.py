@@ -36,7 +36,7 @@ from freshrec.online_models.migration import migrate
 from freshrec.online_models.model import FeedbackBatch, Model
 from freshrec.online_models.structures.field_times import NEVER, Moment
 from freshrec.online_models.structures.slots import NOBODY, State, renumbering
-from freshrec.online_models.trust import NEW_USER, discounted
+from freshrec.online_models.trust import discounted
 
 M = TypeVar("M", bound=Model)
 
@@ -48,7 +48,6 @@ class SharedModels:
         self.kinds = FeedbackTypes(settings.weights)
         self.catalogue = Catalogue(settings.limits.items, list(settings.weights))
         self._models: dict[str, Model] = {}  # by stored name
-        self._learning: list[Model] = []  # those that take feedback
         self._appliers: dict[type[changes.Change], list[Model]] = {}
         capacity = self.catalogue.slots.capacity
 
@@ -85,8 +84,6 @@ class SharedModels:
         if name in (*self._models, "catalogue", "rest") or "." in name:
             raise ValueError(f"{type(model).__name__}: the stored name {name!r} is taken, or has a dot")
         self._models[name] = model
-        if type(model).learn is not Model.learn:
-            self._learning.append(model)
         for change_type in model.applies:
             self._appliers.setdefault(change_type, []).append(model)
         return model
@@ -157,14 +154,12 @@ class SharedModels:
             known = len(self.catalogue)
             resolved = self.catalogue.admit(rows, names, preceding, trust)
             keys, done = self.catalogue.slots.arrays.key, resolved.rows
-            popular = resolved
-            if trust is not None and NEW_USER in (feedback.trust or b""):
-                popular = resolved._replace(rows=discounted(done, trust[: len(done)]))
+            popular = resolved if trust is None else resolved._replace(rows=discounted(done, trust[: len(done)]))
             first_row = len(feedback.items) - len(rows)
             batch = FeedbackBatch(resolved, popular, cohorts, keys, trust is not None, conversions, first_row)
             if feedback.baskets:
                 batch = batch._replace(baskets=baskets_of(feedback, first_row, len(done), known))
-            for model in self._learning:
+            for model in self._models.values():
                 model.learn(batch)
             if len(done) == len(rows):
                 return

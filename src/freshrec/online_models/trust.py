@@ -13,6 +13,8 @@ NEW_USER_POPULARITY = 0.02  # the share of a new user's weight that counts towar
 
 def discounted(rows: np.ndarray, trust: np.ndarray) -> np.ndarray:
     """Feedback rows with the weights that they have for popularity."""
+    if not (is_new := trust == NEW_USER).any():
+        return rows
     rows = rows.copy()
-    rows["weight"][trust == NEW_USER] *= NEW_USER_POPULARITY
+    rows["weight"][is_new] *= NEW_USER_POPULARITY
     return rows

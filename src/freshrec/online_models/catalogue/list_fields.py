@@ -54,6 +54,13 @@ class ListFields:
         start, size = self.arrays.heads[index].item()
         return self.arrays.cells[start : start + size]
 
+    def flat(self, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """The first `most` cells of every row in one array, after the index of each one's item."""
+        heads = self.arrays.heads
+        sizes = np.minimum(heads["size"], most)
+        indexes = np.arange(len(heads)).repeat(sizes)
+        return indexes, self.arrays.cells[(heads["start"] - sizes.cumsum() + sizes)[indexes] + np.arange(len(indexes))]
+
     def _row(self, slot: int, given: Fields) -> list[tuple[int, int, float]]:
         replaced, stored = set(map(field_code, given)), self._catalogue.cells.row(slot).tolist()
         return self._catalogue.cells_of(given) + [cell for cell in stored if cell[0] not in replaced]

@@ -1,14 +1,11 @@
 """What the list ranker knows of one list. It is cheap to gather, and features are made only if the list is scored."""
 
-import math
-
 import msgspec
 import numpy as np
 
 from freshrec.core.keys import key_of
 from freshrec.online_models.catalogue.fields import NUMBER, TIME
 from freshrec.online_models.catalogue.list_fields import ListFields
-from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.kernels import inner_kernel, kernel
 from freshrec.ranking.scoring import Scored
 from freshrec.recall.request import RequestContext
@@ -78,47 +75,21 @@ def _add_touches(items: np.ndarray, request: RequestContext) -> tuple[int, float
 
 def _columns(fields: ListFields) -> tuple[dict[int, bytes], dict[int, bytes]]:
     """The numbers, with those that the list gives first, and the texts that it gives."""
-    rows, found = fields.arrays, np.empty(MAX_CELLS * len(fields.slots), np.int64)
+    indexes, cells = fields.flat(MAX_CELLS)
+    is_number = cells["tag"] == NUMBER
+    is_text = ~is_number & (cells["tag"] != TIME)
 
-    def columns(is_text: bool, most: int) -> dict[int, bytes]:
-        codes = set(found[: _list_codes(rows, is_text, found)].tolist())
-        codes = codes & fields.codes if is_text else codes
-        kept = sorted(codes, key=lambda code: (code not in fields.codes, code))[:most]
-        _fill_columns(rows, is_text, np.array(kept, np.int64), values := np.empty((len(kept), len(fields.slots))))
-        return {code: column.tobytes() for code, column in zip(kept, values, strict=True)}
+    def columns(wanted: np.ndarray, codes: list[int]) -> dict[int, bytes]:
+        found = {}
+        for code in codes:
+            column, own = np.full(len(fields.slots), np.nan), (wanted & (cells["field"] == code)).nonzero()[0][::-1]
+            column[indexes[own]] = cells["value"][own]
+            found[code] = column.tobytes()
+        return found
 
-    return columns(False, MAX_NUMBERS), columns(True, MAX_TAGS) if fields.codes else {}
-
-
-@inner_kernel
-def _is_wanted(cell: np.void, is_text: bool) -> bool:
-    return cell["tag"] != TIME and (cell["tag"] != NUMBER) == is_text
-
-
-@kernel
-def _list_codes(rows: ArenaArrays, is_text: bool, codes: np.ndarray) -> int:
-    """Lists the field of each cell that is a text, or of each that is a number. Returns their count."""
-    count = 0
-    for index in range(len(rows.heads)):
-        head = rows.heads[index]
-        for place in range(head["start"], head["start"] + min(head["size"], MAX_CELLS)):
-            if _is_wanted(rows.cells[place], is_text):
-                codes[count] = rows.cells[place]["field"]
-                count += 1
-    return count
-
-
-@kernel
-def _fill_columns(rows: ArenaArrays, is_text: bool, codes: np.ndarray, values: np.ndarray) -> None:
-    """Each item's first value in each of these fields, or NaN."""
-    for index in range(len(rows.heads)):
-        head = rows.heads[index]
-        for column, code in enumerate(codes):
-            values[column, index] = math.nan
-            for place in range(head["start"], head["start"] + min(head["size"], MAX_CELLS)):
-                if rows.cells[place]["field"] == code and _is_wanted(rows.cells[place], is_text):
-                    values[column, index] = rows.cells[place]["value"]
-                    break
+    numbers = sorted(set(cells["field"][is_number].tolist()), key=lambda code: (code not in fields.codes, code))
+    texts = sorted(fields.codes.intersection(cells["field"][is_text].tolist())) if fields.codes else []
+    return columns(is_number, numbers[:MAX_NUMBERS]), columns(is_text, texts[:MAX_TAGS])
 
 
 @kernel

@@ -7,6 +7,7 @@ ordered lists come back as given until it is clearly ahead.
 """
 
 import math
+from collections import Counter
 from typing import NamedTuple
 
 import msgspec
@@ -64,17 +65,19 @@ class ListRanker:
             terms["given order"] += float(order_prior(np.frombuffer(inputs.items, ITEM)["given"][index]))
         return terms
 
-    def learn(self, packed: bytes, clicked: int, labels: list[bool]) -> dict[tuple[str, ...], int]:
+    def learn(self, packed: bytes, clicked: int, labels: list[bool]) -> Counter[tuple[str, ...]]:
         """Learns that an item of a `ShownInputs` beat those with no label. Returns what to add to the counters."""
         inputs, shown_by_us = _decode_shown(packed)
         (logits, matrix), rivals = self.score(inputs, shown_by_us), ~np.array(labels)
-        _find_errors(logits, rivals, clicked, errors := np.empty(len(logits)))
-        counts: dict[tuple[str, ...], int] = {}
+        errors = softmax(np.where(rivals | (np.arange(len(logits)) == clicked), logits, -math.inf))
+        errors[clicked] -= 1
+        counts: Counter[tuple[str, ...]] = Counter()
         if inputs.ordered:
             served = logits - family_terms(matrix, self._model, POSITION) if shown_by_us else logits
-            orders = served, -np.frombuffer(inputs.items, ITEM)["given"].astype(np.float64)
-            own, given = (_SCALE / _rank(scores, rivals, clicked) for scores in orders)
-            counts = {_GAIN: (gain := round(own - given)), _SQUARED_GAIN: gain * gain}
+            given = np.frombuffer(inputs.items, ITEM)["given"]
+            ahead = np.count_nonzero(served[rivals] > served[clicked]), np.count_nonzero(given[rivals] < given[clicked])
+            gain = round(_SCALE / (1 + int(ahead[0])) - _SCALE / (1 + int(ahead[1])))
+            counts[_GAIN], counts[_SQUARED_GAIN] = gain, gain * gain
         self._model.learn_together(matrix.examples, errors)
         return counts
 
@@ -84,28 +87,6 @@ def family_terms(matrix: FeatureMatrix, model: FTRL, family: int) -> np.ndarray:
     terms = np.zeros(len(matrix.examples.offsets))
     _add_terms(matrix, model.arrays.weights, family, terms)
     return terms
-
-
-@kernel
-def _find_errors(logits: np.ndarray, rivals: np.ndarray, clicked: int, errors: np.ndarray) -> None:
-    """The slopes of the softmax loss among the clicked item and its rivals."""
-    best, total = logits[clicked], 0.0
-    for index in range(len(logits)):
-        best = max(best, logits[index]) if rivals[index] else best
-    for index in range(len(logits)):
-        errors[index] = math.exp(logits[index] - best) if rivals[index] or index == clicked else 0.0
-        total += errors[index]
-    for index in range(len(logits)):
-        errors[index] = errors[index] / total - (index == clicked)
-
-
-@kernel
-def _rank(scores: np.ndarray, rivals: np.ndarray, clicked: int) -> int:
-    """Of the clicked item among its rivals, from 1."""
-    rank = 1
-    for index in range(len(scores)):
-        rank += rivals[index] and scores[index] > scores[clicked]
-    return rank
 
 
 @kernel
