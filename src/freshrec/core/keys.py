@@ -1,5 +1,6 @@
 """Stable 64-bit hashes of ids. They are stored, so they must never change."""
 
+from array import array
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,11 @@ def key_of(text: str) -> int:
 
 def keys_of(texts: Sequence[str]) -> np.ndarray:
     return np.fromiter(map(xxh3_64_intdigest, map(str.encode, texts)), np.uint64, len(texts))
+
+
+def packed_keys(texts: Sequence[str]) -> bytes:
+    """The bytes of `keys_of`, which for a few texts are quicker to make."""
+    return array("Q", map(xxh3_64_intdigest, map(str.encode, texts))).tobytes()
 
 
 def shards_of(owners: Sequence[str], shards: int) -> list[int]:

@@ -62,11 +62,10 @@ class ActivityCounter:
             if scenario:
                 self._pending.add(time, name, by, scenario)
 
-    def add_channels(self, time: float, name: str, counts: Mapping[str, float], sampled_share: float) -> None:
+    def add_channel(self, time: float, name: str, channel: str, by: float, sampled_share: float) -> None:
         """Channels are known for a sample of impressions, so their counts are scaled up."""
         if time >= self._since:
-            for channel, count in counts.items():
-                self._pending.add(time, name, count / sampled_share, channel=channel)
+            self._pending.add(time, name, by / sampled_share, channel=channel)
 
     def scenario_of(self, impression: Event, time: float) -> str | None:
         """The name under which an impression counts. Only so many names that are not defined get their own."""
@@ -85,7 +84,7 @@ class ActivityCounter:
                 if shown.scenario:
                     self._pending.add(time, name, amount, shown.scenario)
                 if channel:
-                    self.add_channels(time, name, {channel: amount}, sampled_share)
+                    self.add_channel(time, name, channel, amount, sampled_share)
 
     def count_feedback(self, run: FeedbackRun, rejected: Collection[int]) -> None:
         """Call it once the run has been applied, so that the catalogue knows its items."""

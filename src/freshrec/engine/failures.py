@@ -1,8 +1,8 @@
 """Keeps an exception on one event from stopping the others."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import TypeVar
 
 from freshrec.core.errors import StateError, Unavailable
 from freshrec.core.events import Event
@@ -10,6 +10,7 @@ from freshrec.core.events import Event
 # A store that is down, or a machine that is out of memory, would fail any event, so nothing is rejected for those.
 _NOT_OF_AN_EVENT = (Unavailable, StateError, MemoryError)
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -24,14 +25,15 @@ class Failures:
             log.error("an event is rejected because the engine failed on it", exc_info=error)
             self._failed[id(event)] = event, f"engine: failed on this event with {type(error).__name__}: {error}"[:300]
 
-    @contextmanager
-    def rejecting(self, event: Event) -> Iterator[None]:
+    def attempt(self, event: Event, work: Callable[..., T], *arguments: object) -> T | Exception:
+        """Returns the work's result. If it raises, the event is rejected, and the exception is returned."""
         try:
-            yield
+            return work(*arguments)
         except _NOT_OF_AN_EVENT:
             raise
         except Exception as error:
             self.add(event, error)
+            return error
 
     def take(self) -> list[tuple[Event, str]]:
         taken, self._failed = list(self._failed.values()), {}

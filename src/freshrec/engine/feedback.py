@@ -1,6 +1,7 @@
 """A run of feedback events, written into their users' histories and described for the shared models."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import chain, compress
 
 import numpy as np
@@ -15,20 +16,24 @@ from freshrec.online_models.counts.baskets import entries_of_rows
 from freshrec.online_models.counts.cohorts import context_cohorts
 from freshrec.online_models.feedback_types import FeedbackTypes
 from freshrec.online_models.shared import SharedModels
+from freshrec.online_models.structures.ragged import Ragged
 from freshrec.online_models.users import recording
 from freshrec.online_models.users.baskets import BasketRules, basket_entries
-from freshrec.online_models.users.history import ENTRY, NO_ID
-from freshrec.online_models.users.recording import INCOMING, Recorded, Rules
-from freshrec.recall.request import UserState
+from freshrec.online_models.users.history import ENTRY, NO_ID, UserHistories
+from freshrec.online_models.users.recording import INCOMING, MOMENT, Recorded, Rules
 
 
 class FeedbackRun:
-    """Consecutive feedback, with a row for each item of each new event. Only `store` changes the users' histories."""
+    """Consecutive feedback, with a row for each item of each new event. Only `store` changes the users' histories.
+
+    It also has the histories of `other_users`, who were shown lists meanwhile.
+    """
 
     def __init__(
         self,
         events: list[Event],
         times: Sequence[float],
+        other_users: list[str],
         users: Users,
         models: SharedModels,
         rules: Rules,
@@ -37,14 +42,18 @@ class FeedbackRun:
         self._users, self._limit = users, rules.limit
         self._numbers: dict[str, int] = {}  # of the run's users
         user_numbers = [self._numbers.setdefault(event.user or "", len(self._numbers)) for event in events]
+        self._writers = len(self._numbers)  # the users who gave feedback come first
+        for user in other_users:
+            self._numbers.setdefault(user, len(self._numbers))
         self._names = list(self._numbers)
+        self._user_keys = keys_of(self._names)
         incoming = self._describe(events, times, user_numbers, models.kinds)
         context = self._cohorts(events, user_numbers, incoming)
         events, items, incoming = _one_item_each(events, incoming)
         incoming["entry"]["item"] = keys_of(items)
 
         self._old = list(map(users.histories.__getitem__, self._names))
-        self._histories = recording.spread(self._old, np.bincount(incoming["person"]))
+        self._histories = recording.spread(self._old, np.bincount(incoming["person"], minlength=len(self._old)))
         size = len(events)
         rows, preceding = np.empty(size, FEEDBACK_ROW), np.empty(2 * size * rules.window, PRECEDING)
         self._recorded = Recorded(rows, preceding, np.empty(size + incoming["cohorts"].sum(), np.uint64))
@@ -84,30 +93,39 @@ class FeedbackRun:
             baskets=entries_of_rows(self._baskets, start, stop).tobytes() if len(self._baskets) else b"",
         )
 
-    def user_state_before(self, row: int) -> UserState:
-        """The row's user as they were when it happened."""
-        new = self._incoming[row]
-        notes = self._users.notes.get(self._names[new["person"]])
-        entries = recording.before(self._histories, int(new["person"]), row, self._limit)
-        if new["newer"]:
-            entries = entries[: max(len(entries) - new["newer"], 0)]
-        return UserState(int(new["user"]), entries, notes.fields if notes else {})
+    @cached_property
+    def plain_rows(self) -> list[tuple[int, int, float, float]]:
+        """Each row's user, item, weight and value."""
+        columns = self.rows["user"], self.rows["item"], self.rows["weight"], self.attribution.values
+        return list(zip(*(column.tolist() for column in columns), strict=True))
 
-    def history_before(self, user: str, row: int) -> np.ndarray | None:
-        """Any user's history just before a row arrived. None if they have no part in the run."""
-        number = self._numbers.get(user)
-        return None if number is None else recording.before(self._histories, number, row, self._limit)
+    def histories_before(self, rows: list[int]) -> UserHistories:
+        """Each row's user as they were when it happened."""
+        incoming, moments = self._incoming[rows], np.zeros(len(rows), MOMENT)
+        moments["person"], moments["row"], moments["time"] = incoming["person"], rows, incoming["entry"]["time"]
+        return self._histories_at(moments)
 
-    def mark(self, row: int, mark: int) -> bool:
-        """Notes the list that drew a row. Returns whether it is the first feedback on its item from that list."""
-        return recording.put_mark(self._histories, self._incoming, row, mark, self._limit)
+    def histories_before_lists(
+        self, lists: list[tuple[str, int, float, int]], keys: Ragged
+    ) -> tuple[UserHistories, np.ndarray]:
+        """Takes each impression's user and the rest of its `MOMENT`. Also returns which items were clicked before."""
+        moments = np.array([(self._numbers[user], row, time, mark) for user, row, time, mark in lists], MOMENT)
+        is_clicked = np.zeros(len(keys.values), np.bool_)
+        recording.find_early(self._histories, moments, keys, self._limit, is_clicked)
+        return self._histories_at(moments), is_clicked
+
+    def mark(self, rows: list[int], marks: list[int]) -> list[bool]:
+        """Notes the list that drew each row. Returns whether each is the first feedback on its item from that list."""
+        is_first = np.empty(len(rows), np.bool_)
+        recording.put_marks(self._histories, self._incoming, np.array(rows), np.array(marks), self._limit, is_first)
+        return is_first.tolist()
 
     def store(self, rejected: Sequence[int]) -> None:
         """Caches the new histories, without the `rejected` rows."""
-        histories, size = self._histories, ENTRY.itemsize
+        histories, size, own = self._histories, ENTRY.itemsize, slice(self._writers)
         packed = histories.entries.tobytes()
-        spans = zip((histories.starts * size).tolist(), (histories.ends * size).tolist(), strict=True)
-        self._users.extend(self._names, self._old, [packed[start:end] for start, end in spans])
+        spans = zip((histories.starts[own] * size).tolist(), (histories.ends[own] * size).tolist(), strict=True)
+        self._users.extend(self._names[own], self._old[own], [packed[start:end] for start, end in spans])
         for number in {*histories.reordered.nonzero()[0].tolist(), *self._incoming["person"][list(rejected)].tolist()}:
             own = slice(histories.starts[number], histories.ends[number])
             entries = (
@@ -118,6 +136,10 @@ class FeedbackRun:
             notes = self._users.edit_notes(self._names[new["person"]])
             notes.late_ids = (notes.late_ids + new["entry"]["id"].tobytes())[-8 * self._limit :]
 
+    def _histories_at(self, moments: np.ndarray) -> UserHistories:
+        users, times = self._user_keys[moments["person"]], moments["time"].copy()
+        return UserHistories(users, times, *recording.before(self._histories, moments, self._limit))
+
     def _describe(
         self, events: list[Event], times: Sequence[float], user_numbers: list[int], kinds: FeedbackTypes
     ) -> np.ndarray:
@@ -125,7 +147,7 @@ class FeedbackRun:
         incoming, notes = np.zeros(len(events), INCOMING), self._users.notes
         entries = incoming["entry"]
         incoming["person"], incoming["model_time"] = user_numbers, times
-        incoming["user"] = keys_of(self._names)[incoming["person"]]
+        incoming["user"] = self._user_keys[incoming["person"]]
         entries["time"], entries["kind"] = [event.time for event in events], [kinds.code[each.type] for each in events]
         if any(ids := [event.id for event in events]):
             entries["id"] = np.array([key_of(each) if each else NO_ID for each in ids], np.uint64)

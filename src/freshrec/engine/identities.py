@@ -124,7 +124,7 @@ class Identities:
 
     def _take_out(self, user: str, moment: Moment) -> tuple[StoredUser, list[AnyRow]]:
         """Removes what a user held at a moment, and returns it."""
-        join = self._traffic.impressions.join
+        join = self._traffic.labeller.join
         join.advance(self._traffic.now)
         before, after = self._users.state(user).split(moment, self._users.limit)
         self._users.replace(user, after)
@@ -141,7 +141,7 @@ class Identities:
                 if moment.time > NEVER or name not in self._users.notes[user].fields:
                     self.set_fields(user, {name: theirs.notes.fields.get(name)}, moment)
         for row in _unpacked(fields["examples"], list[AnyRow]) if "examples" in fields else ():
-            self._traffic.impressions.join.add(replace(row, user=key_of(user)))
+            self._traffic.labeller.join.add(replace(row, user=key_of(user)))
         horizon = NEVER if fields.get("by_arrival", True) else self._traffic.horizon
         self._journal.apply(changes.UserMerge(fields["from"], key_of(user), Moment(time, horizon)))
 

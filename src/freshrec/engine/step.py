@@ -1,7 +1,6 @@
 """The batch step: events in, changes out.
 
-Events take effect strictly in order, and an example is made from the state just before its event. So the result does
-not depend on where one batch ends and the next begins.
+Events take effect in order, and an example is made from the state before its event; see `windows`.
 """
 
 import math
@@ -74,14 +73,15 @@ class Engine:
         ]
         return gone if any(gone) else None
 
-    def step(self, events: list[Event], times: Sequence[float], horizon: float = math.inf) -> int:
+    def step(self, events: list[Event], times: Sequence[float], horizon: float = math.inf, window: int = 1) -> int:
         """Applies a batch, and returns how many of its events were duplicates.
 
-        `times` are when the events enter the shared models. No right time lies beyond `horizon`.
+        `times` are when the events enter the shared models. No right time lies beyond `horizon`. With a `window` of
+        1, the result does not depend on where one batch ends and the next begins.
         """
         self.users.require([event.user for event in events if event.user])
         self.users.require([event.merged_from for event in events if event.merged_from])
-        self.traffic.horizon = horizon
+        self.traffic.horizon, self.traffic.window = horizon, window
         self.traffic.activity.start(horizon)
         duplicates = start = 0
         for is_traffic, run in groupby(map(self.traffic.types.__contains__, [event.type for event in events])):
@@ -91,10 +91,9 @@ class Engine:
             else:
                 for index in range(start, stop):
                     self._pause()
-                    with self.failures.rejecting(events[index]):
-                        duplicates += self._take(events[index], times[index])
+                    duplicates += self.failures.attempt(events[index], self._take, events[index], times[index]) == 1
             start = stop
-        self.traffic.impressions.report(self.traffic.now)
+        self.traffic.labeller.report(self.traffic.now)
         self.journal.report("blend", *self.scorer.blend.take_outcomes())
         self.traffic.activity.finish()
         self.journal.count("duplicates", by=duplicates)

@@ -1,12 +1,13 @@
 """A run of feedback and impressions: nearly all of a site's events.
 
-The feedback enters its users' histories all at once. It enters the shared models in its turn between the impressions,
-and halts before each row that an example is made of.
+The feedback enters its users' histories all at once, and is matched with their impressions. Then the run enters the
+shared models a window at a time, each after its examples have been made.
 """
 
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import compress, count
 
 import numpy as np
@@ -15,13 +16,18 @@ from freshrec.core.events import Event
 from freshrec.core.intake import cut
 from freshrec.core.settings import Settings
 from freshrec.engine.activity import ActivityCounter
+from freshrec.engine.examples import ExampleMaker
 from freshrec.engine.failures import Failures, isolate
 from freshrec.engine.feedback import FeedbackRun
-from freshrec.engine.impressions import Impressions
+from freshrec.engine.impressions import Impression, Impressions, Match
 from freshrec.engine.journal import Journal
+from freshrec.engine.labels import Labeller
 from freshrec.engine.sampling import sample_rows
 from freshrec.engine.user_cache import Users
+from freshrec.engine.windows import Step, Window, windows
+from freshrec.online_models.changes import ShownLists
 from freshrec.online_models.users.baskets import BasketRules
+from freshrec.online_models.users.impressions import mark_of
 from freshrec.online_models.users.recording import Rules
 from freshrec.ranking.scoring import Scorer
 
@@ -54,13 +60,16 @@ class Traffic:
         self._baskets = BasketRules.of(settings)
         self.types = frozenset([*models.kinds.code, "impression"])
         self.activity = ActivityCounter(models, journal)
-        self.impressions = Impressions(settings, models, scorer, users, journal, self.activity)
+        self._impressions = Impressions(settings, models, users, journal, self.activity)
+        self.labeller = Labeller(scorer, self._impressions, journal, self.activity)
+        self._examples = ExampleMaker(scorer, users, self.labeller.join, self.labeller.list_trainer, pause)
         self.now = -math.inf  # the latest time seen
         self.horizon = math.inf  # no right time lies beyond this
+        self.window = 1  # the most impressions and rows in one; see `windows`
 
     def rewind(self, time: float) -> None:
         self.now = min(self.now, time)
-        self.impressions.join.rewind(time)
+        self.labeller.join.rewind(time)
 
     def take(self, events: list[Event], times: Sequence[float]) -> int:
         """Applies the events, and returns how many were duplicates."""
@@ -73,101 +82,113 @@ class Traffic:
         # Each impression, with the number of feedback events before it.
         lists = [(given[place], given_times[place], place - n) for n, place in enumerate(compress(count(), is_list))]
         events, times = without(given, given_times, is_list) if lists else (given, given_times)
-        if not events:
-            return sum(self._show(event, time, None) for event, time, _ in lists)
+        viewers, runs = [event.user or "" for event, _, _ in lists], list[FeedbackRun]()
+        sources = self._users, self._scorer.models, self._rules._replace(horizon=self.horizon), self._baskets
+        if failed := isolate(lambda *_: runs.append(FeedbackRun(events, times, viewers, *sources)), 0, 1):
+            if len(given) > 1:
+                return sum(self._take_run([event], [time]) for event, time in zip(given, given_times, strict=True))
+            self._failures.add(given[0], failed[0])
+            return 0
 
-        runs: list[FeedbackRun] = []
-        models, rules = self._scorer.models, self._rules._replace(horizon=self.horizon)
-        failed = isolate(
-            lambda a, b: runs.append(FeedbackRun(events[a:b], times[a:b], self._users, models, rules, self._baskets)),
-            0,
-            len(events),
-        )
-        if len(runs) != 1 or failed:
-            return self._take_without(given, given_times, {id(events[n]): error for n, error in failed.items()})
-
-        run, rejected = runs[0], list[int]()
-        nows, sampled = np.maximum.accumulate(run.rows["time"]), self._sample(run)
-        start, duplicates, first_rows = 0, run.duplicates, run.first_rows() if lists else []
-        for event, time, preceding in lists:
-            rejected += self._learn(run, start, first_rows[preceding], nows, sampled)
-            start = first_rows[preceding]
-            duplicates += self._show(event, time, run.history_before(event.owner, start))
-        rejected += self._learn(run, start, len(run.rows), nows, sampled)
-        self.impressions.report_searches()
+        run, rejected = runs[0], dict[int, Exception]()
+        whole, duplicates = self._match(run, lists, rejected)
+        for window in windows(whole, self.window):
+            self._take_window(run, window, rejected)
+        self._impressions.report_searches()
         if run.events:
-            run.store(rejected)
+            run.store(list(rejected))
             self.activity.count_feedback(run, rejected)
         kinds_taken = Counter([event.type for event in run.events])
-        kinds_taken.subtract(run.events[row].type for row in rejected)
+        for row, error in rejected.items():
+            self._failures.add(run.events[row], error)
+            kinds_taken[run.events[row].type] -= 1
         for kind, number in kinds_taken.items():
             self._journal.count("events", kind, by=number)
-        return duplicates
+        return run.duplicates + duplicates
 
-    def _take_without(self, events: list[Event], times: Sequence[float], failed: dict[int, Exception]) -> int:
-        """Rejects the events that could not be read into a run, by their `id()`, and takes the others one by one."""
-        duplicates = 0
-        for event, time in zip(events, times, strict=True):
-            if id(event) in failed:
-                self._failures.add(event, failed[id(event)])
-            else:
-                duplicates += self._take_run([event], [time])
-        return duplicates
+    def _match(
+        self, run: FeedbackRun, lists: list[tuple[Event, float, int]], rejected: dict[int, Exception]
+    ) -> tuple[Window, int]:
+        """Returns the whole run as one window, and how many of its impressions were duplicates."""
+        impressions, attempt, counters = self._impressions, self._failures.attempt, self._scorer.models.counters
+        steps, early, duplicates, start = list[Step](), list[int](), 0, 0
+        nows, first_rows = np.maximum.accumulate(run.rows["time"]).tolist(), run.first_rows() if lists else []
 
-    def _sample(self, run: FeedbackRun) -> np.ndarray:
-        """Which rows the blend learns from."""
+        def match_until(stop: int) -> None:
+            for row in impressions.rows_to_match(run, start, stop):
+                match = attempt(run.events[row], impressions.match, run, row, max(nows[row], self.now))
+                if isinstance(match, Exception):
+                    rejected[row] = match
+                    continue
+                steps.append(match)
+                if not match.shown and match.list_key is not None and counters["lists",]:
+                    early.append(row)
+            self.now = max(nows[stop - 1], self.now) if stop else self.now
+
+        for event, time, preceding in lists:
+            match_until(first_rows[preceding])
+            start, self.now = first_rows[preceding], max(self.now, time)
+            impression = attempt(event, impressions.remember, event, time, self.now, start, self.horizon)
+            duplicates += impression is None
+            if isinstance(impression, Impression):
+                steps.append(impression)
+        match_until(len(run.rows))
+        _mark(run, [step for step in steps if isinstance(step, Match)])
+        shown = [step for step in steps if isinstance(step, Impression)]
+        return Window(range(len(run.rows)), steps, shown, self._sample(run), early), duplicates
+
+    def _sample(self, run: FeedbackRun) -> list[int]:
+        """The rows that the blend learns from."""
         sampled, first = np.empty(len(run.rows), np.bool_), self._scorer.models.feedback_count
         sample_rows(run.rows, first, self._settings.blend.budget, BLEND_SAMPLE_FLOOR, self._settings.seed, sampled)
-        return sampled
+        return sampled.nonzero()[0].tolist()
 
-    def _learn(self, run: FeedbackRun, start: int, stop: int, nows: np.ndarray, sampled: np.ndarray) -> list[int]:
-        """Applies a range of rows to the shared models, and returns those that were rejected."""
-        if start == stop:
-            return []
-        impressions, early, failed = self.impressions, set[int](), dict[int, Exception]()
-
-        def join(row: int, _: int) -> None:
-            if impressions.join_row(run, row, max(float(nows[row]), self.now)):
-                early.add(row)
-
-        def make_examples(row: int, _: int) -> None:
-            if sampled[row]:
-                self._scorer.learn_blend(run.user_state_before(row), run.events[row], run.rows["item"][row : row + 1])
-            if row in early:
-                impressions.note_early(run, row)
-
-        def apply(first: int, last: int) -> None:
-            self._journal.apply(run.change(first, last))
-            impressions.report_clicks(first, last)
-
-        for row in impressions.rows_to_join(run, start, stop):
-            self._pause()
-            failed |= isolate(join, row, row + 1)
-        self.now = max(float(nows[stop - 1]), self.now)
-        pauses = range(start + BASKET_ROWS, stop, BASKET_ROWS) if stop - start > BASKET_ROWS and run.has_baskets else ()
-        for row in sorted(early.union(failed, pauses, (start + sampled[start:stop].nonzero()[0]).tolist())):
-            if start < row:
-                failed |= isolate(apply, start, row)
-            self._pause()
-            if row not in failed:
-                failed |= isolate(make_examples, row, row + 1)
-            start = row + (row in failed)
-        if start < stop:
-            failed |= isolate(apply, start, stop)
-        for row, error in failed.items():
-            impressions.clicks.pop(row, None)
-            self._failures.add(run.events[row], error)
-        return list(failed)
-
-    def _show(self, event: Event, time: float, history: np.ndarray | None) -> int:
-        """`history` is None where the cache has the user's. Returns 1 if the impression was a duplicate."""
+    def _take_window(self, run: FeedbackRun, window: Window, rejected: dict[int, Exception]) -> None:
+        """The ranker's examples come before the blend's, so that the blend has not learned their labels."""
         self._pause()
-        self.now = max(self.now, time)
-        with self._failures.rejecting(event):
-            if history is None:
-                history = self._users.state(event.owner).entries(self._rules.limit)
-            if self._users.has_had(event) or not self.impressions.show(event, history, time, self.now, self.horizon):
-                return 1
-            self._journal.count("events", event.type)
-            self.activity.add(time, "events")
-        return 0
+        rejected |= _failing(partial(self._examples.save_early, run), window.early)
+        changes, lists, steps = list[ShownLists](), window.lists, window.steps
+        if failed := lists and isolate(
+            lambda a, b: changes.append(self._examples.record(run, lists[a:b])), 0, len(lists)
+        ):
+            for number, error in failed.items():
+                self._failures.add(lists[number].event, error)
+            steps = [step for step in steps if all(step is not lists[number] for number in failed)]
+        rejected |= _failing(
+            partial(self._examples.learn_blend, run), [row for row in window.sampled if row not in rejected]
+        )
+        self._pause()
+        for step in steps:
+            error = self._failures.attempt(step.event, self.labeller.take, run, step)
+            if isinstance(error, Exception) and isinstance(step, Match):
+                rejected[step.row] = error
+        self._pause()
+        for change in changes:
+            self._journal.apply(change)
+        self._journal.count("events", "impression", by=len(lists) - len(failed))
+        self._apply_feedback(run, window.rows, rejected)
+        self.labeller.finish_window(rejected)
+
+    def _apply_feedback(self, run: FeedbackRun, rows: range, rejected: dict[int, Exception]) -> None:
+        pauses = rows[BASKET_ROWS::BASKET_ROWS] if len(rows) > BASKET_ROWS and run.has_baskets else ()
+        start = rows.start
+        for stop in sorted({*pauses, *(row for row in rejected if row in rows), rows.stop}):
+            if start < stop:
+                rejected |= isolate(lambda first, last: self._journal.apply(run.change(first, last)), start, stop)
+                self._pause()
+            start = stop + (stop in rejected)
+
+
+def _mark(run: FeedbackRun, matches: list[Match]) -> None:
+    """Marks the history with the list that drew each row, and finds the first feedback on each shown item."""
+    if matches := [match for match in matches if match.list_key is not None]:
+        marks = [mark_of(match.list_key or 0) for match in matches]
+        for match, is_first in zip(matches, run.mark([match.row for match in matches], marks), strict=True):
+            match.is_first = is_first and match.shown is not None
+        run.rows["joined"][[match.row for match in matches if match.is_first]] = True
+
+
+def _failing(work: Callable[[list[int]], None], rows: list[int]) -> dict[int, Exception]:
+    """Does the work on some rows, and returns those on which it raised."""
+    failed = isolate(lambda start, stop: work(rows[start:stop]), 0, len(rows)) if rows else {}
+    return {rows[place]: error for place, error in failed.items()}

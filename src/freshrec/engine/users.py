@@ -15,7 +15,7 @@ from freshrec.core.keys import key_of
 from freshrec.online_models.structures.field_times import NEVER, Moment, Times, split
 from freshrec.online_models.users.history import ENTRY
 from freshrec.online_models.users.impressions import IMPRESSION, merged, pack_list
-from freshrec.recall.exposure import merged_records
+from freshrec.recall.exposure_records import merged_records
 from freshrec.recall.request import UserState
 
 TABLES = ("recent", "older", "notes")

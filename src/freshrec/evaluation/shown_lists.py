@@ -94,10 +94,12 @@ def _predict(recommender: Recommender, shown: ShownList, items: list[str]) -> tu
     """Each item's click rate at the position that it really had, which `rank` holds constant; and its popularity."""
     runtime, keys = recommender.runtime, keys_of(items)
     user_state = runtime.stored_user(shown.user).user_state(shown.user, runtime.settings.limits.history)
-    scorer = runtime.scorer
-    with runtime.lock, scorer.open_example(user_state, shown.event) as request:
-        candidates, item_features = scorer.describe(request, keys)
-        scored = scorer.blended(request, candidates, keys, item_features)
+    scorer, event = runtime.scorer, shown.event
+    with runtime.lock, scorer.recall.open(user_state, event.time or 0.0, event.context or {}) as request:
+        request.user, request.text = event.user, event.query
+        scorer.recall.gather(request)
+        candidates = scorer.recall.describe(request, scorer.models.catalogue.slots.find(keys))
+        scored = scorer.blended(request, candidates, keys, scorer.item_features(candidates))
         scorer.rank(scored, np.array([shown.places[item] for item in items]))
         is_popularity = np.array(scorer.recall.owners) == TRENDING
         return 1 / (1 + np.exp(-scored.logits)), candidates.signals @ (scorer.blend.prior.shares * is_popularity)

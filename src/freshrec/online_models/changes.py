@@ -38,6 +38,17 @@ CONVERSION = np.dtype(  # what a feedback row adds to the counts of `counts.conv
     ]
 )
 BASKET_ENTRY = np.dtype([("row", "u4"), ("item", "u8")])  # an item in the basket of a feedback row
+SHOWN_LIST = np.dtype(
+    [
+        ("user", "u8"),
+        ("time", "f8"),
+        ("size", "i4"),  # its share of `ShownLists.items`
+        ("public", "?"),  # it came with a feedback key
+        ("trusted", "?"),  # it came without one; a list of format 1 is neither
+    ]
+)
+# `buckets` are of the impression's position and passes; see `click_rates.packed_buckets`.
+CLICK_ROW = np.dtype([("item", "u8"), ("buckets", "u1"), ("weight", "f8")])
 EXAMPLE = np.dtype(
     [
         ("item", "u8"),
@@ -65,23 +76,32 @@ class Feedback(Change):
     baskets: bytes = b""  # in the order of their rows, which count from the change's first
 
 
+class ShownLists(Change):
+    """Impressions: the items of each list that a user was shown."""
+
+    items: list[str]
+    lists: bytes  # of SHOWN_LIST
+    clicked: list[int]  # the places of items whose feedback came ahead of their list
+    views: bytes = b""  # a `click_rates.VIEW` for each item, unless they are of format 1
+
+
 class Shown(Change):
-    """An impression: the items of one list that a user was shown."""
+    """One impression, as format 1 stored it."""
 
     user: int
     items: list[str]
     time: float
-    clicked: list[int]  # the places of items whose feedback came ahead of the list
-    public: bool | None = None  # it came with a feedback key; None in format 1
-    views: bytes = b""  # a `click_rates.VIEW` for each item; empty in format 1
+    clicked: list[int]
+
+    def converted(self) -> ShownLists:
+        lists = np.array([(self.user, self.time, len(self.items), False, False)], SHOWN_LIST)
+        return ShownLists(self.items, lists.tobytes(), self.clicked)
 
 
-class Clicked(Change):
-    """The first positive feedback on an impression of an item."""
+class Clicks(Change):
+    """For some impressions of items, the first positive feedback on each."""
 
-    item: int
-    buckets: int  # of that impression's position and passes; see `click_rates.packed_buckets`
-    weight: float
+    rows: bytes  # of CLICK_ROW
 
 
 class Searched(Change):
@@ -204,7 +224,8 @@ class TextEmbedded(Change):
 AnyChange = (
     Feedback
     | Shown
-    | Clicked
+    | ShownLists
+    | Clicks
     | Searched
     | ItemUpdate
     | ItemDeletion

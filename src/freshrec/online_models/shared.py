@@ -94,10 +94,12 @@ class SharedModels:
         return (self.counters["picked",] + 1) / (self.counters["shown",] + 20)
 
     def apply(self, change: changes.AnyChange) -> None:
+        if isinstance(change, changes.Shown):
+            change = change.converted()
         match change:
             case changes.Feedback():
                 self._learn(change)
-            case changes.Shown():
+            case changes.ShownLists():
                 done = 0
                 while (done := self.catalogue.show(change, done)) < len(change.items):
                     self._make_room()

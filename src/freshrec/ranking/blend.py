@@ -20,7 +20,7 @@ from freshrec.online_models.linear.ftrl import FTRL, FTRLArrays, sigmoid, step_o
 from freshrec.online_models.structures.kernels import inner_kernel, kernel, mix, rough_log2
 from freshrec.ranking.features import FeatureMatrix, contributions, new_matrix, put, size_bucket
 from freshrec.ranking.interactions import Interactions, Pass
-from freshrec.ranking.user_features import UserFeatures
+from freshrec.ranking.user_features import BlendInputs
 from freshrec.recall.channel import Signal
 
 FLOOR = 1e-7  # the mixture's value for an item of which nothing is known
@@ -39,7 +39,7 @@ class Prior(NamedTuple):
 
 
 class Blended(NamedTuple):
-    """The blend's intermediate values and log-odds for one list."""
+    """The blend's intermediate values and log-odds for some lists."""
 
     shares: np.ndarray
     matrix: FeatureMatrix
@@ -57,28 +57,28 @@ class Blend:
         self._predictions: list[float] = []
         self._labels: list[bool] = []
 
-    def shares(self, user_features: UserFeatures) -> np.ndarray:
-        """Each signal's learned weight in the mixture."""
-        shares = np.empty(len(self.prior.keys))
-        _shares(self.model.arrays.weights, self.prior, user_features, shares)
+    def shares(self, users: np.ndarray) -> np.ndarray:
+        """Each signal's learned weight in the mixture, by [user, signal]."""
+        shares = np.empty((len(users), len(self.prior.keys)))
+        _shares(self.model.arrays.weights, self.prior, users, shares)
         return shares
 
-    def run(self, user_features: UserFeatures, signals: np.ndarray, item_features: np.ndarray) -> Blended:
-        shares = self.shares(user_features)
-        matrix = new_matrix(len(signals), len(signals) * (2 * len(shares) + _OTHER_FEATURES))
-        _write(matrix, signals, item_features, self.prior, shares, user_features)
+    def run(self, lists: BlendInputs) -> Blended:
+        shares = self.shares(lists.users)
+        matrix = new_matrix(len(lists.items), len(lists.items) * (2 * shares.shape[1] + _OTHER_FEATURES))
+        _write(matrix, lists, self.prior, shares)
         logits = self.model.logits(matrix.examples)
-        interactions = self._interactions.run(user_features, signals, item_features, logits)
+        interactions = self._interactions.run(lists, logits)
         return Blended(shares, matrix, interactions, logits + interactions.lifts)
 
-    def learn(self, user_features: UserFeatures, signals: np.ndarray, item_features: np.ndarray, clicked: int) -> None:
-        """The regression learns as if alone, and the interactions learn what it leaves."""
-        shares, matrix, interactions, logits = self.run(user_features, signals, item_features)
-        errors, slopes = np.empty(len(signals)), np.zeros(len(shares))
+    def learn(self, one: BlendInputs, clicked: int) -> None:
+        """Learns from one list. The regression learns as if alone, and the interactions learn what it leaves."""
+        [shares], matrix, interactions, logits = self.run(one)
+        errors, slopes = np.empty(len(logits)), np.zeros(len(shares))
         _find_errors(logits - interactions.lifts, clicked, errors)
-        _add_share_slopes(signals, shares, errors, slopes)
+        _add_share_slopes(one.signals, shares, errors, slopes)
         self.model.learn_together(matrix.examples, errors)
-        _step_shares(self.model.arrays, self.prior, user_features, slopes)
+        _step_shares(self.model.arrays, self.prior, one.users, slopes)
         self._interactions.learn(interactions, logits, clicked)
         own = sigmoid(logits[clicked] - logits[clicked - 1])
         self._predictions += [own, 1 - own]
@@ -94,7 +94,7 @@ class Blend:
         """The mixture's rise above its floor is split among the signals by their parts of it."""
         terms = contributions(blended.matrix, self.model, example, self._families)
         terms["interactions"] = float(blended.interactions.lifts[example])
-        parts = signals[example] * blended.shares
+        parts = signals[example] * blended.shares[0]
         rise = parts / (parts.sum() + FLOOR) * math.log1p(parts.sum() / FLOOR) + signals[example] * self.prior.lifts
         for name, term in zip(self._families[len(_OTHER_FAMILIES) :], rise.tolist(), strict=True):
             terms[name] += term
@@ -102,30 +102,31 @@ class Blend:
 
 
 @inner_kernel
-def _share_features(key: np.uint64, user_features: UserFeatures) -> tuple[np.uint64, np.uint64, np.uint64]:
-    return mix(key, 0), mix(key, 1 + user_features.phase), mix(key, 16 + user_features.depth)
+def _share_features(key: np.uint64, user: np.void) -> tuple[np.uint64, np.uint64, np.uint64]:
+    return mix(key, 0), mix(key, 1 + user["phase"]), mix(key, 16 + user["depth"])
 
 
 @kernel
-def _shares(weights: np.ndarray, prior: Prior, user_features: UserFeatures, shares: np.ndarray) -> None:
-    for signal in range(len(shares)):
-        learned = 0.0
-        for feature in _share_features(prior.keys[signal], user_features):
-            learned += weights[np.uint32(feature) & (len(weights) - 1)]
-        shares[signal] = prior.shares[signal] * math.exp(min(max(SHARE_SCALE * learned, -8), 8))
+def _shares(weights: np.ndarray, prior: Prior, users: np.ndarray, shares: np.ndarray) -> None:
+    for number in range(len(users)):
+        for signal in range(len(prior.keys)):
+            learned = 0.0
+            for feature in _share_features(prior.keys[signal], users[number]):
+                learned += weights[np.uint32(feature) & (len(weights) - 1)]
+            shares[number, signal] = prior.shares[signal] * math.exp(min(max(SHARE_SCALE * learned, -8), 8))
 
 
 @kernel
-def _write(
-    matrix: FeatureMatrix,
-    signals: np.ndarray,
-    item_features: np.ndarray,
-    prior: Prior,
-    shares: np.ndarray,
-    user_features: UserFeatures,
-) -> None:
-    end = 0
-    for item in range(len(signals)):
+def _write(matrix: FeatureMatrix, lists: BlendInputs, prior: Prior, shares: np.ndarray) -> None:
+    for number in range(len(lists.users)):
+        _write_list(matrix, lists, number, prior, shares[number])
+
+
+@inner_kernel
+def _write_list(matrix: FeatureMatrix, lists: BlendInputs, number: int, prior: Prior, shares: np.ndarray) -> None:
+    user, signals, item_features = lists.users[number], lists.signals, lists.items
+    end = matrix.examples.ends[lists.ends[number]]
+    for item in range(lists.ends[number], lists.ends[number + 1]):
         mixture, lift = FLOOR, 0.0
         for signal in range(len(shares)):
             value = signals[item, signal]
@@ -134,19 +135,19 @@ def _write(
                 lift += prior.lifts[signal] * value
                 key, level = prior.keys[signal], rough_log2(value) + 20
                 slope = _SLOPE_SCALE * level if prior.shares[signal] > 0 else 4 * value
-                end = put(matrix, end, _FIRST_SIGNAL + signal, key + np.uint64(user_features.phase), slope)
+                end = put(matrix, end, _FIRST_SIGNAL + signal, key + np.uint64(user["phase"]), slope)
                 end = put(matrix, end, _FIRST_SIGNAL + signal, key + np.uint64(8 + int(level)), 1.0)
         age, popularity = (
             size_bucket(item_features[item]["age"] / 60, 1.5),
             math.log2(1 + item_features[item]["feedback"]),
         )
-        end = put(matrix, end, _USER_FEATURES, mix(1, 8 * user_features.phase + user_features.depth), 1.0)
+        end = put(matrix, end, _USER_FEATURES, mix(1, 8 * user["phase"] + user["depth"]), 1.0)
         end = put(matrix, end, _AGE, mix(2, age), 1.0)
-        end = put(matrix, end, _AGE, mix(3, 8 * age + user_features.phase), 1.0)
-        end = put(matrix, end, _POPULARITY, mix(4, 8 * int(popularity) + user_features.phase), 1.0)
-        if user_features.usual_popularity >= 0:
-            unusual = int(popularity - user_features.usual_popularity + 64)
-            end = put(matrix, end, _POPULARITY, mix(5, 8 * unusual + user_features.depth), 1.0)
+        end = put(matrix, end, _AGE, mix(3, 8 * age + user["phase"]), 1.0)
+        end = put(matrix, end, _POPULARITY, mix(4, 8 * int(popularity) + user["phase"]), 1.0)
+        if user["usual_popularity"] >= 0:
+            unusual = int(popularity - user["usual_popularity"] + 64)
+            end = put(matrix, end, _POPULARITY, mix(5, 8 * unusual + user["depth"]), 1.0)
         matrix.examples.offsets[item] = math.log(mixture) + lift
         matrix.examples.ends[item + 1] = end
 
@@ -169,7 +170,7 @@ def _add_share_slopes(signals: np.ndarray, shares: np.ndarray, errors: np.ndarra
 
 
 @kernel
-def _step_shares(model: FTRLArrays, prior: Prior, user_features: UserFeatures, slopes: np.ndarray) -> None:
+def _step_shares(model: FTRLArrays, prior: Prior, users: np.ndarray, slopes: np.ndarray) -> None:
     for signal in range(len(slopes)):
-        for feature in _share_features(prior.keys[signal], user_features):
+        for feature in _share_features(prior.keys[signal], users[0]):
             step_one(model, np.uint32(feature), slopes[signal])

@@ -20,6 +20,14 @@ def new_matrix(examples: int, features: int) -> FeatureMatrix:
     return FeatureMatrix(blank, np.empty(features, np.uint8))
 
 
+def part_of(matrix: FeatureMatrix, start: int, stop: int) -> FeatureMatrix:
+    """Some of its examples."""
+    features, ends, offsets = matrix.examples
+    own = slice(ends[start], ends[stop])
+    examples = Examples(features[own], ends[start : stop + 1] - ends[start], offsets[start:stop])
+    return FeatureMatrix(examples, matrix.families[own])
+
+
 def contributions(matrix: FeatureMatrix, model: FTRL, example: int, names: list[str]) -> dict[str, float]:
     """What each family of features adds to an example's log-odds."""
     span = slice(*matrix.examples.ends[example : example + 2])

@@ -15,7 +15,7 @@ from freshrec.core.keys import keys_of
 from freshrec.online_models.counts.cohorts import PHASES
 from freshrec.online_models.linear.ftrl import FTRL, FTRLArrays, sigmoid, step_one
 from freshrec.online_models.structures.kernels import chance, inner_kernel, kernel, rough_log2
-from freshrec.ranking.user_features import UserFeatures
+from freshrec.ranking.user_features import BlendInputs
 from freshrec.recall.two_tower.towers import dot
 
 UNITS = 32
@@ -50,12 +50,11 @@ class Interactions:
         starts[_FIRST_SIGNAL:] = 0  # so a signal that training never meets, such as a repeat, has no effect
         self._layer = Layer(starts, (keys % (len(model.arrays.weights) // UNITS)).astype(np.int64) * UNITS)
 
-    def run(
-        self, user_features: UserFeatures, signals: np.ndarray, item_features: np.ndarray, logits: np.ndarray
-    ) -> Pass:
-        shapes = (len(self._layer.starts) - 1, len(logits)), (UNITS, len(logits)), len(logits)
-        done = Pass(*(np.zeros(shape, np.float32) for shape in shapes))
-        _fill(done.inputs, user_features, signals, item_features, logits)
+    def run(self, lists: BlendInputs, logits: np.ndarray) -> Pass:
+        rows = len(self._layer.starts) - 1
+        floats = np.zeros((rows + UNITS + 1, len(logits)), np.float32)
+        done = Pass(floats[:rows], floats[rows:-1], floats[-1])
+        _fill(done.inputs, lists, logits)
         _forward(self._model.arrays.weights, self._layer, done)
         return done
 
@@ -66,24 +65,27 @@ class Interactions:
 
 
 @kernel
-def _fill(
-    inputs: np.ndarray, user_features: UserFeatures, signals: np.ndarray, item_features: np.ndarray, logits: np.ndarray
-) -> None:
+def _fill(inputs: np.ndarray, lists: BlendInputs, logits: np.ndarray) -> None:
     """Each input is on a log scale, and shifted to lie near zero on most sites."""
-    away, knows = rough_log2(1 + user_features.away / 60), user_features.usual_popularity >= 0
-    inputs[_HISTORY].fill(rough_log2(1 + user_features.history) / 2 - 1.5)
-    inputs[_SESSION].fill(rough_log2(1 + user_features.session) / 2 - 0.5)
-    inputs[_AWAY].fill((away > 0) * (away / 4 - 3))
-    inputs[_USUAL_AGE].fill(knows * (user_features.usual_age / 4 - 3))
-    inputs[_USUAL_POPULARITY].fill(knows * (user_features.usual_popularity / 3 - 2))
-    inputs[_PHASE + user_features.phase].fill(1)
-    for item in range(len(logits)):
-        age = rough_log2(1 + item_features[item]["age"] / 60)
-        inputs[_LOGIT, item], inputs[_AGE, item] = max(logits[item], -16) / 2 + 3, age / 4 - 3
-        inputs[_POPULARITY, item] = rough_log2(1 + item_features[item]["feedback"]) / 3 - 2
-        inputs[_MISSED, item] = (away > 0) * min(max(away - age + 1, 0), 1)  # it came since the last session, or nearly
-        for signal in range(signals.shape[1]):
-            inputs[_FIRST_SIGNAL + signal, item] = max(rough_log2(signals[item, signal]) + FAINTEST, 0) / 3
+    for number in range(len(lists.users)):
+        user, start, stop = lists.users[number], lists.ends[number], lists.ends[number + 1]
+        away, knows = rough_log2(1 + user["away"] / 60), user["usual_popularity"] >= 0
+        inputs[_HISTORY, start:stop].fill(rough_log2(1 + user["history"]) / 2 - 1.5)
+        inputs[_SESSION, start:stop].fill(rough_log2(1 + user["session"]) / 2 - 0.5)
+        inputs[_AWAY, start:stop].fill((away > 0) * (away / 4 - 3))
+        inputs[_USUAL_AGE, start:stop].fill(knows * (user["usual_age"] / 4 - 3))
+        inputs[_USUAL_POPULARITY, start:stop].fill(knows * (user["usual_popularity"] / 3 - 2))
+        inputs[_PHASE + user["phase"], start:stop].fill(1)
+        for item in range(start, stop):
+            age = rough_log2(1 + lists.items[item]["age"] / 60)
+            inputs[_LOGIT, item], inputs[_AGE, item] = max(logits[item], -16) / 2 + 3, age / 4 - 3
+            inputs[_POPULARITY, item] = rough_log2(1 + lists.items[item]["feedback"]) / 3 - 2
+            inputs[_MISSED, item] = (away > 0) * min(
+                max(away - age + 1, 0), 1
+            )  # it came since the last session, or nearly
+    for signal in range(lists.signals.shape[1]):
+        for item in range(len(logits)):
+            inputs[_FIRST_SIGNAL + signal, item] = max(rough_log2(lists.signals[item, signal]) + FAINTEST, 0) / 3
 
 
 @inner_kernel

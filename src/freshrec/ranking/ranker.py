@@ -20,9 +20,10 @@ from freshrec.online_models.catalogue.fields import NUMBER, as_text, field_code,
 from freshrec.online_models.counts.click_rates import POSITIONS, bucket_of, item_rate
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays, prefetch_rows
-from freshrec.online_models.structures.heap import EMPTY, new_heap, push
-from freshrec.online_models.structures.kernels import inner_kernel, kernel, mix, rough_log2
-from freshrec.online_models.users.profile import LIKED, ProfileArrays
+from freshrec.online_models.structures.heap import EMPTY, NODE, push, reset
+from freshrec.online_models.structures.kernels import bit_length, bulk_kernel, inner_kernel, kernel, mix, rough_log2
+from freshrec.online_models.structures.ragged import joined
+from freshrec.online_models.users.profile import LIKED, ProfileArrays, build_profile
 from freshrec.ranking.features import FeatureMatrix, contributions, new_matrix, put, size_bucket
 from freshrec.recall.candidates import Candidates
 from freshrec.recall.channel import Signal
@@ -35,7 +36,9 @@ from freshrec.recall.exposure import (
     surplus_clicks,
     tag_affinity,
 )
+from freshrec.recall.exposure_records import Exposures, exposure_at
 from freshrec.recall.request import RequestContext
+from freshrec.recall.request_batch import BatchArrays, RequestBatch, request_at
 
 SERVING_POSITION = 0
 MAX_ITEM_CELLS = 64
@@ -64,6 +67,7 @@ _ITEM_LIFT, _AFFINITY, _FATIGUE = 101, 102, 103  # the hashes of the logs of the
 # A user field or context value, crossed with the item itself, with one of its fields, or with nothing.
 _USER_VALUE = np.dtype([("key", "u8"), ("field", "i8")])
 _ALONE, _WITH_ITEM = -1, -2
+_encode = msgspec.msgpack.Encoder().encode
 
 
 class RankedItems(NamedTuple):
@@ -86,7 +90,6 @@ class RequestFeatures(NamedTuple):
     strong_tags: np.ndarray  # the common tags for which the user's affinity is furthest from 1, with its log
     site_rate: float
     blend_slope: float
-    depth: int
 
 
 class Ranker:
@@ -101,29 +104,27 @@ class Ranker:
         self, request: RequestContext, items: RankedItems, list_fields: ArenaArrays | None = None
     ) -> FeatureMatrix:
         """`list_fields` has a row for each of the items, and takes the place of the catalogue's fields."""
-        fields, rows = self._models.fields.cells.arrays, items.candidates.slots
-        if list_fields is not None:
-            fields, rows = list_fields, np.arange(len(rows), dtype=rows.dtype)
-        user_values = self._user_values(request)
-        _pick_strong_tags(request.exposure, strong_tags := new_heap(CROSSED_USER_TAGS))
-        shared = RequestFeatures(
-            self._signal_keys,
-            fields,
-            rows,
-            request.profile.arrays,
-            request.exposure,
-            user_values,
-            strong_tags,
-            self._models.click_rate,
-            self._blend_slope(),
-            len(request.taken.slots).bit_length(),
-        )
-        cells = _count_cells(fields, rows)
-        each = _OTHER_FEATURES + 2 * len(self._signal_keys) + len(user_values)
-        matrix = new_matrix(
-            len(items.keys), len(items.keys) * each + cells * (5 + int(np.count_nonzero(user_values["field"] >= 0)))
-        )
-        _write(matrix, items, shared)
+        state = request.user_state
+        user_values = np.frombuffer(bytearray(self._user_values(state.fields, request.context, state.key)), _USER_VALUE)
+        shared = self._shared(items, list_fields, request.profile.arrays, request.exposure, user_values)
+        matrix = self._new_matrix(shared, len(user_values))
+        _write(matrix, items, 0, len(items.keys), shared, len(request.taken.slots))
+        return matrix
+
+    def matrix_of_each(
+        self,
+        batch: RequestBatch,
+        items: RankedItems,
+        ends: np.ndarray,
+        exposures: Exposures,
+        list_fields: ArenaArrays | None,
+    ) -> FeatureMatrix:
+        """As `matrix`, for a list for each request."""
+        packed = list(map(self._user_values, batch.user_fields, batch.contexts, batch.histories.users.tolist()))
+        user_values, value_ends = joined(packed, _USER_VALUE)
+        common = self._shared(items, list_fields, batch.scratch.profile.arrays, exposures.blank, user_values)
+        matrix = self._new_matrix(common, max(map(len, packed)) // _USER_VALUE.itemsize)
+        _write_each(matrix, items, ends, common, value_ends, batch.arrays, exposures)
         return matrix
 
     def explain(self, matrix: FeatureMatrix, example: int, of_blend: dict[str, float]) -> dict[str, float]:
@@ -141,16 +142,32 @@ class Ranker:
         clicks = sum(self._models.click_rates.arrays.by_position["clicks"].tolist())
         return BLEND_SLOPE * HANDOVER / (HANDOVER + clicks)
 
-    def _user_values(self, request: RequestContext) -> np.ndarray:
-        """Many users have the same few fields and context, so those that are short are cached."""
-        given = request.user_state.fields, request.context, request.user_state.key * self._crosses_user
-        return (
-            self._cached_values(packed)
-            if len(packed := msgspec.msgpack.encode(given)) < 500
-            else self._values_of(*given)
-        )
+    def _shared(
+        self,
+        items: RankedItems,
+        list_fields: ArenaArrays | None,
+        profile: ProfileArrays,
+        exposure: Exposure,
+        user_values: np.ndarray,
+    ) -> RequestFeatures:
+        fields, rows = self._models.fields.cells.arrays, items.candidates.slots
+        if list_fields is not None:
+            fields, rows = list_fields, np.arange(len(rows), dtype=rows.dtype)
+        of_user = profile, exposure, user_values, np.empty(CROSSED_USER_TAGS, NODE)
+        return RequestFeatures(self._signal_keys, fields, rows, *of_user, self._models.click_rate, self._blend_slope())
 
-    def _values_of(self, fields: Fields, context: Fields, user_key: int) -> np.ndarray:
+    def _new_matrix(self, shared: RequestFeatures, user_values: int) -> FeatureMatrix:
+        """With room for so many values for any user."""
+        size, cells = len(shared.field_rows), _count_cells(shared.fields, shared.field_rows)
+        each = _OTHER_FEATURES + 2 * len(self._signal_keys) + user_values
+        return new_matrix(size, size * each + cells * (5 + user_values * bool(self._crosses)))
+
+    def _user_values(self, fields: Fields, context: Fields, user_key: int) -> bytes:
+        """Many users have the same few fields and context, so those that are short are cached."""
+        given = fields, context, user_key * self._crosses_user
+        return self._cached_values(packed) if len(packed := _encode(given)) < 500 else self._values_of(*given)
+
+    def _values_of(self, fields: Fields, context: Fields, user_key: int) -> bytes:
         """User fields and context count alone and crossed with the item; the config adds more crosses."""
         named = _labels("user.", fields) | _labels("context.", context)
         user_values = [(key, field) for keys in named.values() for key in keys for field in (_ALONE, _WITH_ITEM)]
@@ -162,7 +179,7 @@ class Ranker:
                     user_values.append((key ^ 1, _WITH_ITEM if other == "item" else field_code(other[len("item.") :])))
                 else:
                     user_values += [(key_of(f"{key} {second}"), _ALONE) for second in named.get(other, [])]
-        return np.array(user_values, _USER_VALUE)
+        return np.array(user_values, _USER_VALUE).tobytes()
 
 
 def _labels(prefix: str, fields: Fields) -> dict[str, list[int]]:
@@ -185,11 +202,48 @@ def _count_cells(fields: ArenaArrays, rows: np.ndarray) -> int:
     return count
 
 
+@bulk_kernel
+def _write_each(
+    matrix: FeatureMatrix,
+    items: RankedItems,
+    ends: np.ndarray,
+    common: RequestFeatures,
+    value_ends: np.ndarray,
+    batch: BatchArrays,
+    exposures: Exposures,
+) -> None:
+    """`common` has the user values of all the requests."""
+    for number in range(len(batch.requests)):
+        taken = request_at(batch, number).taken
+        build_profile(common.profile, taken, exposures.sources.fields)
+        shared = RequestFeatures(
+            common.signal_keys,
+            common.fields,
+            common.field_rows,
+            common.profile,
+            exposure_at(exposures, number),
+            common.user_values[value_ends[number] : value_ends[number + 1]],
+            common.strong_tags,
+            common.site_rate,
+            common.blend_slope,
+        )
+        _write(matrix, items, ends[number], ends[number + 1], shared, len(taken.slots))
+
+
 @kernel
-def _write(matrix: FeatureMatrix, items: RankedItems, shared: RequestFeatures) -> None:
-    end, exposure, rates = 0, shared.exposure, shared.exposure.rates
+def _write(
+    matrix: FeatureMatrix, items: RankedItems, start: int, stop: int, shared: RequestFeatures, history: int
+) -> None:
+    """Writes the items of one list, for a user whose history is so long."""
+    end, exposure, rates, depth = (
+        matrix.examples.ends[start],
+        shared.exposure,
+        shared.exposure.rates,
+        bit_length(history),
+    )
     log_eagerness = math.log(eagerness(exposure))
-    for item in range(len(items.keys)):
+    _pick_strong_tags(exposure, shared.strong_tags)
+    for item in range(start, stop):
         prefetch_rows(shared.fields, shared.field_rows, item, 1)
         item_features, blend = items.item_features[item], max(items.blend[item], -10.0) + 4
         slot, row = items.candidates.slots[item], shared.field_rows[item]
@@ -209,7 +263,7 @@ def _write(matrix: FeatureMatrix, items: RankedItems, shared: RequestFeatures) -
         end = put(matrix, end, _RATE, mix(7, size_bucket(item_features["shown"], 1.0)), 0.5)
         end = put(matrix, end, _ITEM, mix(8, items.keys[item]), 0.5)
         end = put(matrix, end, _ITEM, mix(9, size_bucket(item_features["age"] / 60, 1.0)), 0.5)
-        end = put(matrix, end, _USER, mix(10, shared.depth), 1.0)
+        end = put(matrix, end, _USER, mix(10, depth), 1.0)
         end = put(matrix, end, _USER, mix(11, 0), 2 * log_eagerness)
         end = put(matrix, end, _PAST, np.uint64(_AFFINITY), math.log(affinity))
         end = put(matrix, end, _PAST, np.uint64(_FATIGUE), math.log(fatigue))
@@ -225,14 +279,14 @@ def _write(matrix: FeatureMatrix, items: RankedItems, shared: RequestFeatures) -
                 end = put(matrix, end, _USER, user_value["key"], 1.0)
             elif user_value["field"] == _WITH_ITEM:
                 end = put(matrix, end, CROSSES, mix(user_value["key"], items.keys[item]), 1.0)
-        end = _write_tag_crosses(matrix, _write_fields(matrix, end, row, shared), row, shared)
+        end = _write_tag_crosses(matrix, _write_fields(matrix, end, row, shared, depth), row, shared)
         odds = rates.base_rate[0] / (1 - min(rates.base_rate[0], 0.9))
         matrix.examples.offsets[item] = shared.blend_slope * blend + math.log(odds * lift * affinity * fatigue)
         matrix.examples.ends[item + 1] = end
 
 
 @inner_kernel
-def _write_fields(matrix: FeatureMatrix, end: int, row: int, shared: RequestFeatures) -> int:
+def _write_fields(matrix: FeatureMatrix, end: int, row: int, shared: RequestFeatures, depth: int) -> int:
     """Each value, its crosses, and for each field how much of the user's profile lies on its tags."""
     head, cells = shared.fields.heads[row], shared.fields.cells
     stop, overlap, tags = head["start"] + min(head["size"], MAX_ITEM_CELLS), 0.0, 0
@@ -253,7 +307,7 @@ def _write_fields(matrix: FeatureMatrix, end: int, row: int, shared: RequestFeat
         if tags and (place + 1 == stop or cells[place + 1]["field"] != cell["field"]):
             end = put(matrix, end, _OVERLAP, mix(cell["field"], 1000 + size_bucket(overlap, 1.0)), 0.7)
             mean = size_bucket(4 * overlap / tags, 1.5)
-            end = put(matrix, end, _OVERLAP, mix(cell["field"], 2000 + 16 * mean + shared.depth), 0.6)
+            end = put(matrix, end, _OVERLAP, mix(cell["field"], 2000 + 16 * mean + depth), 0.6)
             affinity = log_affinity(shared.exposure, shared.fields, first, place + 1)
             end = put(matrix, end, _PAST, mix(cell["field"], 3001), 2 * affinity)
             if tags > 1:  # of one tag, the affinity says it all
@@ -268,8 +322,9 @@ def _is_common(exposure: Exposure, tag: int) -> bool:
     return tag >= 0 and exposure.tag_sizes[tag] >= max(COMMON * exposure.items, 2)
 
 
-@kernel
+@inner_kernel
 def _pick_strong_tags(exposure: Exposure, heap: np.ndarray) -> None:
+    reset(heap, 0.0)
     for tag in exposure.tags.tags[: exposure.tags.size[0]]:
         if _is_common(exposure, tag):
             strength = abs(math.log(tag_affinity(exposure, tag)))

@@ -35,13 +35,13 @@ class CandidateSet:
         self.arrays = CandidateArrays(np.zeros(1, np.int32), *rows, counter(1))
 
     def clear(self, capacity: int) -> None:
-        _clear(self.arrays)
+        clear(self.arrays)
         if len(self.arrays.row_of) < capacity:
             self.arrays = self.arrays._replace(row_of=np.zeros(capacity, np.int32))
 
     def offer_best(self, weights: np.ndarray, column: int, k: int, eligibility: EligibilityArrays, bit: int) -> None:
         """Offers the k allowed items with the largest weighted sum of the signals from `column` on."""
-        _offer_best(self.arrays, weights, column, new_heap(k), eligibility, bit)
+        offer_best(self.arrays, weights, column, new_heap(k), eligibility, bit)
 
     def offer(self, slots: np.ndarray, eligibility: EligibilityArrays, bit: int) -> int:
         """Offers the eligible ones of `slots`, and returns their number."""
@@ -87,7 +87,7 @@ def mark_all(heap: np.ndarray, candidate_set: CandidateArrays, bit: int) -> int:
 
 
 @kernel
-def _clear(candidate_set: CandidateArrays) -> None:
+def clear(candidate_set: CandidateArrays) -> None:
     for row in range(candidate_set.size[0]):
         candidate_set.row_of[candidate_set.slots[row]] = candidate_set.offers[row] = 0
         for column in range(candidate_set.signals.shape[1]):
@@ -106,7 +106,7 @@ def _offer(candidate_set: CandidateArrays, slots: np.ndarray, eligibility: Eligi
 
 
 @kernel
-def _offer_best(
+def offer_best(
     candidate_set: CandidateArrays,
     weights: np.ndarray,
     column: int,

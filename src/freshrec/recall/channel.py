@@ -6,8 +6,10 @@ import numpy as np
 
 from freshrec.core.settings import Settings
 from freshrec.online_models.shared import SharedModels
+from freshrec.recall.batch_candidates import CandidateLists, Offers
 from freshrec.recall.candidates import Candidates
 from freshrec.recall.request import RequestContext
+from freshrec.recall.request_batch import RequestBatch
 
 
 class Signal(NamedTuple):
@@ -30,6 +32,7 @@ class Channel:
     name: str
     by_default: ClassVar[bool] = True  # whether it offers candidates when a query names no channels
     is_padded: ClassVar[bool] = True  # false if its name promises something of each item, which other items would break
+    takes_batches: ClassVar[bool] = False  # whether it has the last two methods, which make training faster
 
     def __init__(self, models: SharedModels, settings: Settings, column: int, bit: int) -> None:
         self.models, self.settings = models, settings
@@ -56,3 +59,10 @@ class Channel:
 
     def score(self, request: RequestContext, candidates: Candidates) -> None:
         """The last step: fills in, for the candidates alone, the signals that the channel can give any item."""
+
+    def offer_each(self, batch: RequestBatch, offers: Offers, k: int) -> Offers:
+        """Does `gather` and `offer` for each request, and returns the result in a copy of `offers`."""
+        return offers
+
+    def describe_each(self, batch: RequestBatch, lists: CandidateLists) -> None:
+        """Does `gather` and `score` for each request, and fills in the signals of its list."""

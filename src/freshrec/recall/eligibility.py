@@ -11,7 +11,7 @@ from freshrec.core.filters import Condition
 from freshrec.online_models.catalogue.fields import NUMBER, TIME
 from freshrec.online_models.catalogue.item_row import DATED, DELETED, DESCRIBED, HIDDEN, PUBLIC
 from freshrec.online_models.catalogue.list_fields import ListFields
-from freshrec.online_models.catalogue.slot_sets import has_slot, slots_in
+from freshrec.online_models.catalogue.slot_sets import count_slots, has_slot, slots_in
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays, prefetch_rows
 from freshrec.online_models.structures.kernels import inner_kernel, kernel, prefetch
@@ -66,7 +66,7 @@ class Eligibility:
         fields, ranges = self._models.fields.cells.arrays, compile_filter(conditions, models.fields, now)
         # Once a site has a catalogue, a feedback key cannot add to it.
         flags = DESCRIBED if require_catalogue else 0, HIDDEN | DELETED | PUBLIC * (catalogue.listed > 0)
-        times = float(now), (now or wall_time()) + SKEW  # a log with no times has none to hold `published` against
+        times = float(now), published_by(now)
         self.arrays = EligibilityArrays(catalogue.items, mask.stamps, mask.stamp, *flags, *times, fields, ranges)
 
     def bar(self, slots: np.ndarray) -> None:
@@ -108,6 +108,9 @@ class Eligibility:
             self._pool = slots_in(self.pool_bits())
         return self._pool
 
+    def pool_size(self) -> int:
+        return count_slots(self.pool_bits())
+
     def pool_bits(self) -> np.ndarray:
         """The same slots as a bitmap; see `slot_sets`. From then on the check uses it, and so is quicker."""
         if self._pool_bits is None:
@@ -130,6 +133,11 @@ class Eligibility:
 
     def _index(self) -> FilterIndex:
         return FilterIndex(self._models.fields, len(self._models.catalogue), self.arrays.now)
+
+
+def published_by(now: float) -> float:
+    """A log with no times has none to hold `published` against."""
+    return (now or wall_time()) + SKEW
 
 
 def _judged(eligibility: EligibilityArrays, slots: np.ndarray) -> np.ndarray:

@@ -13,8 +13,6 @@ import numpy as np
 from freshrec.core.times import DAY
 from freshrec.online_models.counts.click_rates import (
     PASSES,
-    POSITIONS,
-    VIEW,
     RateArrays,
     bucket_of,
     item_error,
@@ -23,7 +21,8 @@ from freshrec.online_models.counts.click_rates import (
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.kernels import inner_kernel, kernel, rough_log2
-from freshrec.online_models.users.profile import DISLIKED, LIKED, Profile, ProfileArrays, ResolvedHistory
+from freshrec.online_models.structures.slots import SlotArrays, find_short
+from freshrec.online_models.users.profile import DISLIKED, LIKED, Profile, ProfileArrays, ResolvedHistory, build_profile
 
 KEPT_ITEMS = 512  # in a user's record, and of their history's entries that are looked up in it
 TAG_PRIOR = 1.0  # the weight of the prior, in clicks
@@ -47,48 +46,35 @@ class Exposure(NamedTuple):
     items: int  # in the catalogue
 
 
+class ExposureSources(NamedTuple):
+    slots: SlotArrays
+    fields: ArenaArrays
+    weights: np.ndarray  # by kind code
+    amounts: ResolvedHistory  # room for two entries for each item of a record
+
+
 def exposure_of(models: SharedModels, packed: bytes, history: np.ndarray, now: float, scratch: Profile) -> Exposure:
     """Returns a user's exposure, which is valid until `scratch` is built again."""
-    record, fields = np.frombuffer(bytearray(packed), SHOWN_ITEM), models.fields
-    slots, (weights, ages) = models.catalogue.slots.find_short(record["item"]), np.zeros((2, 2 * len(record)), "f4")
-    amounts = ResolvedHistory(np.concatenate([slots, slots]), weights, ages)
-    arrays = record, record["passes"].copy(), scratch.arrays, np.zeros(2), models.click_rates.arrays
-    exposure = Exposure(*arrays, fields.tag_sizes, len(models.catalogue))
-    _weigh(exposure, history[-KEPT_ITEMS:].copy(), models.kinds.weight, float(now), amounts)
-    scratch.build(amounts, fields)
-    return exposure if exposure.tags is scratch.arrays else exposure._replace(tags=scratch.arrays)
+    record = np.frombuffer(bytearray(packed), SHOWN_ITEM)
+    exposure, sources = blank_exposure(models, record, len(record), scratch)
+    fill_exposure(exposure, sources, history[-KEPT_ITEMS:].copy(), float(now))
+    return exposure
 
 
-def record_list(
-    models: SharedModels, exposure: Exposure, keys: np.ndarray, positions: np.ndarray, time: float
-) -> tuple[np.ndarray, bytes]:
-    """Returns a `VIEW` for each item of an impression, and the user's record after it."""
-    views, record = np.empty(len(keys), VIEW), np.empty(len(exposure.record) + len(keys), SHOWN_ITEM)
-    _describe(exposure, models.fields.cells.arrays, models.catalogue.slots.find(keys), keys, positions, views)
-    return views, _latest(record[: _add(exposure, keys, views, float(time), record)])
-
-
-def merged_records(first: bytes, second: bytes) -> bytes:
-    """Joins the records of two ids of one user."""
-    both = np.frombuffer(first + second, SHOWN_ITEM)
-    items, numbers = np.unique(both["item"], return_inverse=True)
-    record = np.zeros(len(items), SHOWN_ITEM)
-    record["item"], record["time"] = items, -np.inf
-    np.maximum.at(record["time"], numbers, both["time"])
-    for name in ("views", "passes"):
-        record[name] = np.bincount(numbers, both[name]).clip(max=0xFFFF)
-    return _latest(record)
-
-
-def _latest(record: np.ndarray) -> bytes:
-    """Past its size, a record drops an eighth at once, so that few impressions need the sort."""
-    if len(record) > KEPT_ITEMS:
-        record = record.take(np.sort(np.argsort(record["time"], kind="stable")[-(KEPT_ITEMS * 7 // 8) :]))
-    return record.tobytes()
+def blank_exposure(
+    models: SharedModels, record: np.ndarray, size: int, scratch: Profile
+) -> tuple[Exposure, ExposureSources]:
+    """What `fill_exposure` needs for a record of this size."""
+    fields, catalogue = models.fields, models.catalogue
+    scratch.reserve(fields)
+    arrays = record, np.empty(size, np.uint16), scratch.arrays, np.empty(2), models.click_rates.arrays
+    amounts = ResolvedHistory(np.empty(2 * size, np.int32), *np.zeros((2, 2 * size), np.float32))
+    sources = ExposureSources(catalogue.slots.arrays, fields.cells.arrays, models.kinds.weight, amounts)
+    return Exposure(*arrays, fields.tag_sizes, len(catalogue)), sources
 
 
 @inner_kernel
-def _place_for(record: np.ndarray, size: int, key: np.uint64) -> int:
+def place_for(record: np.ndarray, size: int, key: np.uint64) -> int:
     low, high = 0, size
     while low < high:
         middle = (low + high) // 2
@@ -97,15 +83,15 @@ def _place_for(record: np.ndarray, size: int, key: np.uint64) -> int:
 
 
 @inner_kernel
-def _place_of(record: np.ndarray, key: np.uint64) -> int:
+def place_of(record: np.ndarray, key: np.uint64) -> int:
     """Returns -1 if the record lacks the item."""
-    place = _place_for(record, len(record), key)
+    place = place_for(record, len(record), key)
     return place if place < len(record) and record[place]["item"] == np.uint32(key) else -1
 
 
 @inner_kernel
 def times_passed(exposure: Exposure, key: np.uint64) -> int:
-    place = _place_of(exposure.record, key)
+    place = place_of(exposure.record, key)
     return 0 if place < 0 else int(exposure.passes[place])
 
 
@@ -177,14 +163,20 @@ def optimism(exposure: Exposure, fields: ArenaArrays, slot: int) -> float:
 
 
 @kernel
-def _weigh(exposure: Exposure, history: np.ndarray, weights: np.ndarray, now: float, amounts: ResolvedHistory) -> None:
-    """Fills in `passes`, `totals`, and the weights of `amounts`: each item's click, then less its expected clicks.
+def fill_exposure(exposure: Exposure, sources: ExposureSources, history: np.ndarray, now: float) -> None:
+    """Fills in `passes`, `totals` and `tags`. The tags add up each item's click, then less its expected clicks.
 
     A dislike takes a click back, until later feedback outweighs it.
     """
-    record, size = exposure.record, len(exposure.record)
+    record, size, weights = exposure.record, len(exposure.record), sources.weights
+    room = sources.amounts
+    amounts = ResolvedHistory(room.slots[: 2 * size], room.weights[: 2 * size], room.ages[: 2 * size])
+    exposure.totals.fill(0)
+    for place in range(size):
+        amounts.slots[place] = amounts.slots[size + place] = find_short(sources.slots, record[place]["item"])
+        amounts.weights[place], exposure.passes[place] = 0, record[place]["passes"]
     for index in range(len(history) if size else 0):
-        place, weight = _place_of(record, history[index]["item"]), weights[history[index]["kind"]]
+        place, weight = place_of(record, history[index]["item"]), weights[history[index]["kind"]]
         if place >= 0:
             amounts.weights[place] = weight + (min(amounts.weights[place], 0) if weight < 0 else amounts.weights[place])
             if weight > 0 and np.float32(history[index]["time"]) >= record[place]["time"]:
@@ -196,37 +188,4 @@ def _weigh(exposure: Exposure, history: np.ndarray, weights: np.ndarray, now: fl
         amounts.weights[place], amounts.weights[size + place] = clicks, -expected
         exposure.totals[CLICKS] += clicks
         exposure.totals[EXPECTED] += expected
-
-
-@kernel
-def _describe(
-    exposure: Exposure,
-    fields: ArenaArrays,
-    slots: np.ndarray,
-    keys: np.ndarray,
-    positions: np.ndarray,
-    views: np.ndarray,
-) -> None:
-    for index in range(len(keys)):
-        view = views[index]
-        view["position"], view["passes"] = bucket_of(POSITIONS, positions[index]), passes_of(exposure, keys[index])
-        view["affinity"], view["weight"] = item_affinity(exposure, fields, slots[index]), 1
-
-
-@kernel
-def _add(exposure: Exposure, keys: np.ndarray, views: np.ndarray, time: float, record: np.ndarray) -> int:
-    """Fills `record` with the user's own and the new items. Returns its size."""
-    size, rates = len(exposure.record), exposure.rates
-    for place in range(size):
-        record[place] = exposure.record[place]
-    for index in range(len(keys)):
-        place, known = _place_for(record, size, keys[index]), _place_of(exposure.record, keys[index])
-        item = record[place]
-        if place == size or item["item"] != np.uint32(keys[index]):
-            for later in range(size, place, -1):
-                record[later] = record[later - 1]
-            item["item"], item["time"], item["views"], size = np.uint32(keys[index]), time, 0, size + 1
-        seen = rates.attention[views[index]["position"]] * rates.fatigue[views[index]["passes"]]
-        item["time"], item["views"] = max(item["time"], time), min(item["views"] + math.ceil(VIEW_UNITS * seen), 0xFFFF)
-        item["passes"] = 1 if known < 0 else min(exposure.passes[known] + 1, 0xFFFF)
-    return size
+    build_profile(exposure.tags, amounts, sources.fields)

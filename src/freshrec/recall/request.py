@@ -1,4 +1,4 @@
-"""The request context: the user's state and the scratch of one query or training example."""
+"""The request context: the user's state and the scratch of one request."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -7,7 +7,7 @@ import numpy as np
 
 from freshrec.core.events import Fields
 from freshrec.online_models.changes import PRECEDING
-from freshrec.online_models.counts.cohorts import phase_of
+from freshrec.online_models.counts.cohorts import context_cohorts, phase_of
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.kernels import kernel
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, find
@@ -35,7 +35,7 @@ class UserState(NamedTuple):
 
 
 class RequestContext:
-    """All the state of one request or training example. `Retriever.open` makes one, for a `with` block.
+    """All the state of one request. `Retriever.open` makes one, for a `with` block.
 
     Channels and models read `phase`, `taken` and `liked`, in which a dislike leaves no trace.
     """
@@ -46,6 +46,7 @@ class RequestContext:
     taken: ResolvedHistory  # without the dislikes, and without any other feedback on an item that is still disliked
     liked: np.ndarray  # of RECENT: distinct items, newest first
     dislikes: np.ndarray  # likewise, for `recall.dislikes`; the weights are above zero
+    cohorts: np.ndarray  # of the context and the user's fields
     _exposure: Exposure | None
 
     def __init__(
@@ -88,33 +89,37 @@ class RequestContext:
         entries, size, dislikes = user_state.history, len(user_state.history), _NO_DISLIKES
         history = ResolvedHistory(np.empty(size, np.int32), np.empty(size, np.float32), np.empty(size, np.float32))
         slots, weights, taken = self._models.catalogue.slots.arrays, self._models.kinds.weight, history
-        if _resolve_history(entries, slots, weights, self.now, history):
-            places = _standing_dislikes(entries["item"], history.weights)
-            kept = (history.weights >= 0) & ~np.isin(entries["item"], entries["item"][places])
+        if resolve_history(entries, slots, weights, self.now, history):
+            kept, places = without_dislikes(entries["item"], history.weights)
             entries, taken = entries[kept], ResolvedHistory(*(array[kept] for array in history))
             places = places[history.slots[places] != NOBODY][:MAX_DISLIKES]
             dislikes = np.empty(len(places), RECENT)
             dislikes["slot"], dislikes["age"] = history.slots[places], history.ages[places]
             dislikes["weight"] = -history.weights[places]
         latest, liked = np.empty(RECENT_ITEMS, PRECEDING), np.empty(RECENT_ITEMS, RECENT)
-        count, self.phase = _read_latest(entries, slots, weights, self.now, latest, liked)
+        count, self.phase = read_latest(entries, slots, weights, self.now, latest, liked)
         self.user_state, self.history, self.taken = user_state, history, taken
         self.liked, self.dislikes = liked[:count], dislikes
+        self.cohorts = np.array(context_cohorts(self.context, user_state.fields), np.uint64)
         self._exposure = None
 
 
-def _standing_dislikes(items: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The places in a history of each item's last dislike, unless later feedback weighs as much. Newest first."""
+def without_dislikes(items: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns which entries of a history belong in `taken`, and the places of the dislikes that stand, newest first.
+
+    An item's last dislike stands unless later feedback weighs as much.
+    """
     numbers, dislikes = np.unique(items, return_inverse=True)[1], np.flatnonzero(weights < 0)
     last = np.full(len(items), len(items))
     last[numbers[dislikes]] = 0
     np.maximum.at(last, numbers[dislikes], dislikes)
     balances = np.bincount(numbers, weights * (np.arange(len(items)) >= last[numbers]))
-    return np.sort(last[np.flatnonzero(balances < 0)])[::-1]
+    places = np.sort(last[np.flatnonzero(balances < 0)])[::-1]
+    return (weights >= 0) & ~np.isin(items, items[places]), places
 
 
 @kernel
-def _resolve_history(
+def resolve_history(
     entries: np.ndarray, slots: SlotArrays, weights: np.ndarray, now: float, history: ResolvedHistory
 ) -> bool:
     """Fills in the resolved history, and returns whether it holds a dislike."""
@@ -128,7 +133,7 @@ def _resolve_history(
 
 
 @kernel
-def _read_latest(
+def read_latest(
     history: np.ndarray, slots: SlotArrays, weights: np.ndarray, now: float, latest: np.ndarray, liked: np.ndarray
 ) -> tuple[int, int]:
     """Returns the number of liked items, and the phase."""

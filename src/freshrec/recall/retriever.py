@@ -6,11 +6,14 @@ from functools import partial
 import numpy as np
 
 from freshrec.core.errors import InputError, unknown
-from freshrec.core.events import Fields
+from freshrec.core.events import Event, Fields
 from freshrec.core.filters import Condition
 from freshrec.core.plugins import load_plugins
 from freshrec.core.settings import Settings
 from freshrec.online_models.shared import SharedModels
+from freshrec.online_models.structures.kernels import counter
+from freshrec.online_models.users.history import UserHistories
+from freshrec.recall.batch_candidates import SLOT_BITS, CandidateLists, Offers
 from freshrec.recall.candidates import Candidates
 from freshrec.recall.channel import Channel, Signal
 from freshrec.recall.channels.embedding import SUPPLIED, Embedding
@@ -24,8 +27,9 @@ from freshrec.recall.channels.text import Text
 from freshrec.recall.channels.tree import Tree
 from freshrec.recall.channels.trending import Trending
 from freshrec.recall.channels.usercf import UserCF
-from freshrec.recall.eligibility import Eligibility
+from freshrec.recall.eligibility import Eligibility, published_by
 from freshrec.recall.request import RequestContext, UserState
+from freshrec.recall.request_batch import RequestBatch
 from freshrec.recall.scratch import ScratchPool
 
 CHANNELS: list[type[Channel]] = [ItemCF, UserCF, Tags, Embedding, Text, Tree, Repeat, Fresh, Rate, Trending]
@@ -38,7 +42,10 @@ def channel_names(settings: Settings) -> list[str]:
 
 
 class Retriever:
-    """Runs the channels. A request calls `open`, then `gather`, then `offer` or `describe`."""
+    """Runs the channels. A request calls `open`, then `gather`, then `offer` or `describe`.
+
+    Training calls `open_batch`, then `offer_each` or `describe_each`, which give the same results for many requests.
+    """
 
     def __init__(self, models: SharedModels, settings: Settings) -> None:
         self._models, self._require_catalogue = models, settings.require_catalogue
@@ -114,6 +121,56 @@ class Retriever:
     def describe(self, request: RequestContext, slots: np.ndarray) -> Candidates:
         """Returns the signals of the given items, eligible or not."""
         return self._scored(request, request.candidate_set.of(slots))
+
+    def open_batch(
+        self, histories: UserHistories, events: list[Event], user_fields: list[Fields], pause: Callable[[], None]
+    ) -> RequestBatch:
+        return RequestBatch(self._models, histories, events, user_fields, self._scratch_pool, pause)
+
+    def offer_each(self, batch: RequestBatch, k: int) -> np.ndarray:
+        """Asks each default channel for k candidates for each request. Returns them as in `Offers.pairs`."""
+        mask, size = batch.scratch.exclusions, len(batch)
+        eligibility = Eligibility(self._models, self._require_catalogue, mask, 0.0, ()).arrays
+        mask.stamp += size
+        latest = np.array(list(map(published_by, batch.histories.times.tolist())))
+        blank = np.ones(size, np.bool_), np.zeros(0, np.int64), counter()
+        no_offers, pairs = Offers(batch.scratch.candidate_set.arrays, eligibility, latest, *blank), []
+        left: dict[int, list[Channel]] = {}
+        for channel in self.defaults:
+            offers = channel.offer_each(batch, no_offers, k)
+            pairs.append(offers.pairs[: offers.size[0]])
+            for number in offers.is_short.nonzero()[0].tolist():
+                left.setdefault(number, []).append(channel)
+            batch.pause()
+        for number, channels in left.items():
+            with self._open_one(batch, number, channels) as request:
+                request.eligibility.bar(request.history.slots)
+                for channel in channels:
+                    channel.offer(request, k)
+                pairs.append(np.int64(number << SLOT_BITS) | request.candidate_set.offered().slots)
+        return np.concatenate(pairs)
+
+    def describe_each(self, batch: RequestBatch, slots: np.ndarray, ends: np.ndarray) -> CandidateLists:
+        """Returns the signals of a list of given items for each request."""
+        lists = CandidateLists.of(slots, ends, len(self.signals))
+        if others := [channel for channel in self._all if not channel.takes_batches]:
+            for number in (ends[1:] > ends[:-1]).nonzero()[0].tolist():
+                with self._open_one(batch, number, others) as request:
+                    own = slice(ends[number], ends[number + 1])
+                    lists.candidates.signals[own] = self.describe(request, slots[own]).signals
+        for channel in self._all:
+            channel.describe_each(batch, lists)
+            batch.pause()
+        return lists
+
+    def _open_one(self, batch: RequestBatch, number: int, channels: Sequence[Channel]) -> RequestContext:
+        """One request of a batch, for which these channels have gathered."""
+        batch.pause()
+        event = batch.events[number]
+        request = self.open(batch.user_state(number), event.time or 0.0, batch.contexts[number])
+        request.user, request.text = event.user, event.query
+        self.gather(request, channels)
+        return request
 
     def _scored(self, request: RequestContext, candidates: Candidates) -> Candidates:
         for name in request.channel_state:

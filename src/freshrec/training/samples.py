@@ -40,7 +40,7 @@ class Samples:
         self._latest = np.zeros(4 * capacity, np.int32)  # by a hash of the user: the row of their latest click
         self.searches: list[Search] = []  # oldest first
         self._searched: deque[changes.Searched] = deque(maxlen=MAX_SEARCHES)
-        self._queue: deque[changes.Feedback | changes.Shown] = deque()
+        self._queue: deque[changes.Feedback | changes.ShownLists] = deque()
         self._queued = 0
         self._deleted: set[int] = set()
         self._written = 0
@@ -50,7 +50,7 @@ class Samples:
         return min(self._written, len(self._ring))
 
     def record(self, change: changes.AnyChange) -> None:
-        if isinstance(change, changes.Feedback) or (self._keeps_shown and isinstance(change, changes.Shown)):
+        if isinstance(change, changes.Feedback) or (self._keeps_shown and isinstance(change, changes.ShownLists)):
             self._queue.append(change)
             self._queued += len(change.items)
             while self._queued - len(self._queue[0].items) >= len(self._ring):
@@ -116,9 +116,10 @@ class Samples:
                 self.searches.append(Search(each.user, sample.tobytes(), cells.tobytes()))
         del self.searches[:-MAX_SEARCHES]
 
-    def _add_shown(self, shown: changes.Shown) -> None:
-        rows = np.zeros(len(shown.items), self._ring.dtype)
-        rows["user"], rows["item"], rows["kind"], rows["weight"] = shown.user, keys_of(shown.items), SHOWN, 1
+    def _add_shown(self, shown: changes.ShownLists) -> None:
+        rows, lists = np.zeros(len(shown.items), self._ring.dtype), np.frombuffer(shown.lists, changes.SHOWN_LIST)
+        rows["user"], rows["item"] = lists["user"].repeat(lists["size"]), keys_of(shown.items)
+        rows["kind"], rows["weight"] = SHOWN, 1
         self._ring[(self._written + np.arange(len(rows))) % len(self._ring)] = rows
         self._written += len(rows)
 

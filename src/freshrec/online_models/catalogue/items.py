@@ -12,13 +12,13 @@ from freshrec.core.times import parse_time
 from freshrec.online_models.catalogue.item_names import ItemNames
 from freshrec.online_models.catalogue.item_row import DATED, DELETED, DESCRIBED, HIDDEN, ITEM, PUBLIC
 from freshrec.online_models.catalogue.withdrawn import WithdrawnItems
-from freshrec.online_models.changes import Shown
+from freshrec.online_models.changes import SHOWN_LIST, ShownLists
 from freshrec.online_models.feedback_types import kind_code
 from freshrec.online_models.model import Resolved
 from freshrec.online_models.structures.array_file import with_room
 from freshrec.online_models.structures.field_times import NEVER
 from freshrec.online_models.structures.kernels import kernel, resized
-from freshrec.online_models.structures.slots import NOBODY, SlotArrays, Slots, State, admit, find
+from freshrec.online_models.structures.slots import NOBODY, SlotArrays, Slots, State, admit, find, prefetch_key
 from freshrec.online_models.trust import TRUSTED
 
 
@@ -47,24 +47,23 @@ class Catalogue:
         done = _resolve(self.slots.arrays, Resolved(rows, slots, preceding, preceding_slots))
         resolved = Resolved(rows[:done], slots[:done], preceding, preceding_slots)
         if len(self.slots) > len(self.names):
-            new = (resolved.slots >= len(self.names)).nonzero()[0]
-            first = new[np.unique(resolved.slots[new], return_index=True)[1]]
-            self._add_rows([names[row] for row in first.tolist()], rows["time"][first], trust is not None)
+            new = self._first_of_new(resolved.slots)
+            self._add_rows([names[row] for row in new.tolist()], rows["time"][new], trust is not None)
         _count(self.items, self.counts, self._column, resolved)
         if trust is not None:
             _confirm_rows(self.items, resolved, trust)
         return resolved
 
-    def show(self, shown: Shown, first: int) -> int:
-        """Admits and counts a list's items from `first` on, as far as there is room. Returns where it stopped."""
-        items = shown.items[first:]
-        slots = np.empty(len(items), np.int32)
+    def show(self, shown: ShownLists, first: int) -> int:
+        """Admits and counts the lists' items from `first` on, as far as there is room. Returns where it stopped."""
+        items, lists = shown.items[first:], np.frombuffer(shown.lists, SHOWN_LIST)
+        slots, numbers = np.empty(len(items), np.int32), np.arange(len(lists)).repeat(lists["size"])[first:]
         done = _show(self.slots.arrays, keys_of(items), self.items, slots)
         if len(self.slots) > len(self.names):
-            new = [items[place] for place in (slots[:done] >= len(self.names)).nonzero()[0]]
-            self._add_rows(new, shown.time, bool(shown.public))
-        if shown.public is False:
-            _confirm_all(self.items, slots[:done], float(shown.time))
+            new = self._first_of_new(slots[:done])
+            own = lists[numbers[new]]
+            self._add_rows([items[place] for place in new.tolist()], own["time"], own["public"])
+        _confirm_shown(self.items, slots[:done], lists, numbers)
         for place in shown.clicked:
             if first <= place < first + done:
                 self.items["picked"][slots[place - first]] += 1
@@ -165,7 +164,12 @@ class Catalogue:
         self._column = np.zeros(1 << 16, np.uint8)
         self._column[[kind_code(kind) for kind in self.kinds[1:]]] = range(1, len(self.kinds))
 
-    def _add_rows(self, names: list[str], times: np.ndarray | float, public: bool) -> None:
+    def _first_of_new(self, slots: np.ndarray) -> np.ndarray:
+        """The first place of each slot that has no row yet, in the order of the slots."""
+        new = (slots >= len(self.names)).nonzero()[0]
+        return new[np.unique(slots[new], return_index=True)[1]] if len(new) > 1 else new
+
+    def _add_rows(self, names: list[str], times: np.ndarray | float, public: np.ndarray | bool) -> None:
         start, stop = len(self.names), len(self.names) + len(names)
         self.names.extend(names)
         new = self.items[start:stop]
@@ -190,9 +194,10 @@ def _confirm(items: np.ndarray, slot: int, time: float) -> None:
 
 
 @kernel
-def _confirm_all(items: np.ndarray, slots: np.ndarray, time: float) -> None:
-    for slot in slots:
-        _confirm(items, slot, time)
+def _confirm_shown(items: np.ndarray, slots: np.ndarray, lists: np.ndarray, numbers: np.ndarray) -> None:
+    for place in range(len(slots)):
+        if lists[numbers[place]]["trusted"]:
+            _confirm(items, slots[place], lists[numbers[place]]["time"])
 
 
 @kernel
@@ -219,6 +224,7 @@ def _resolve(slots: SlotArrays, feedback: Resolved) -> int:
 @kernel
 def _show(slots: SlotArrays, keys: np.ndarray, items: np.ndarray, found: np.ndarray) -> int:
     for index in range(len(keys)):
+        prefetch_key(slots, keys[min(index + 8, len(keys) - 1)])
         found[index] = admit(slots, keys[index])
         if found[index] == NOBODY:
             return index

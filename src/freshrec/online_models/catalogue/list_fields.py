@@ -28,6 +28,11 @@ class ListFields:
             cells = np.array([cell for row in rows for cell in row], CELL)
         self.arrays = ArenaArrays(heads, cells, stored.used)
 
+    @property
+    def rows(self) -> np.ndarray:
+        """Of each item in `arrays`."""
+        return np.arange(len(self.slots), dtype=np.int32)
+
     def only(self, indexes: np.ndarray) -> "ListFields":
         some = copy(self)
         some.slots, some.given = self.slots[indexes], [self.given[index] for index in indexes.tolist()]
@@ -53,13 +58,6 @@ class ListFields:
     def row(self, index: int) -> np.ndarray:
         start, size = self.arrays.heads[index].item()
         return self.arrays.cells[start : start + size]
-
-    def flat(self, most: int) -> tuple[np.ndarray, np.ndarray]:
-        """The first `most` cells of every row in one array, after the index of each one's item."""
-        heads = self.arrays.heads
-        sizes = np.minimum(heads["size"], most)
-        indexes = np.arange(len(heads)).repeat(sizes)
-        return indexes, self.arrays.cells[(heads["start"] - sizes.cumsum() + sizes)[indexes] + np.arange(len(indexes))]
 
     def _row(self, slot: int, given: Fields) -> list[tuple[int, int, float]]:
         replaced, stored = set(map(field_code, given)), self._catalogue.cells.row(slot).tolist()

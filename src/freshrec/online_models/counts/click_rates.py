@@ -15,7 +15,7 @@ import numpy as np
 from freshrec.core.keys import keys_of
 from freshrec.online_models.catalogue.fields import ItemFields
 from freshrec.online_models.catalogue.items import Catalogue
-from freshrec.online_models.changes import AnyChange, Clicked, Shown
+from freshrec.online_models.changes import CLICK_ROW, SHOWN_LIST, AnyChange, Clicks, ShownLists
 from freshrec.online_models.model import Model
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.kernels import inner_kernel, kernel, resized
@@ -48,7 +48,7 @@ class RateArrays(NamedTuple):
 
 class ClickRates(Model):
     stored_name = "click_rates"
-    applies = (Shown, Clicked)
+    applies = (ShownLists, Clicks)
     _STORED = ("by_position", "by_passes", "site_leaders", "tag_leaders")
 
     def __init__(self, catalogue: Catalogue, fields: ItemFields) -> None:
@@ -61,11 +61,12 @@ class ClickRates(Model):
 
     def apply(self, change: AnyChange) -> None:
         find, fields = self._catalogue.slots.find, self._fields.cells.arrays
-        if isinstance(change, Shown) and change.views:
-            _show(self.arrays, find(keys_of(change.items)), np.frombuffer(change.views, VIEW))
-        elif isinstance(change, Clicked):
-            slot, (position, passes) = find(np.array([change.item], np.uint64))[0], divmod(change.buckets, len(PASSES))
-            _click(self.arrays, slot, position, passes, float(change.weight), fields)
+        if isinstance(change, ShownLists) and change.views:
+            lists, views = np.frombuffer(change.lists, SHOWN_LIST), np.frombuffer(change.views, VIEW)
+            _show_each(self.arrays, lists, find(keys_of(change.items)), views)
+        elif isinstance(change, Clicks):
+            clicks = np.frombuffer(change.rows, CLICK_ROW)
+            _click_each(self.arrays, clicks, find(clicks["item"]), fields)
 
     def keep(self, stay: np.ndarray, capacity: int) -> None:
         self.arrays = self.arrays._replace(items=resized(self.arrays.items[stay], capacity))
@@ -124,6 +125,21 @@ def item_error(rates: RateArrays, slot: int) -> float:
 
 
 @kernel
+def _show_each(rates: RateArrays, lists: np.ndarray, slots: np.ndarray, views: np.ndarray) -> None:
+    stop = 0
+    for number in range(len(lists)):
+        start, stop = stop, stop + lists[number]["size"]
+        _show(rates, slots[start:stop], views[start:stop])
+
+
+@kernel
+def _click_each(rates: RateArrays, clicks: np.ndarray, slots: np.ndarray, fields: ArenaArrays) -> None:
+    for index in range(len(clicks)):
+        position, passes = divmod(int(clicks[index]["buckets"]), len(PASSES))
+        _click(rates, slots[index], position, passes, clicks[index]["weight"], fields)
+
+
+@inner_kernel
 def _show(rates: RateArrays, slots: np.ndarray, views: np.ndarray) -> None:
     for index in range(len(slots)):
         view, slot = views[index], slots[index]
@@ -136,7 +152,7 @@ def _show(rates: RateArrays, slots: np.ndarray, views: np.ndarray) -> None:
     _refit(rates)
 
 
-@kernel
+@inner_kernel
 def _click(rates: RateArrays, slot: int, position: int, passes: int, weight: float, fields: ArenaArrays) -> None:
     rates.by_position[position]["clicks"] += weight
     rates.by_passes[passes]["clicks"] += weight

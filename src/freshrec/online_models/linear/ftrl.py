@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.core.settings.models import FTRLSettings
-from freshrec.online_models.structures.kernels import counter, inner_kernel, kernel, prefetch
+from freshrec.online_models.structures.kernels import bulk_kernel, counter, inner_kernel, kernel, prefetch
 from freshrec.online_models.structures.slots import State
 
 FEATURE = np.dtype([("hash", "u4"), ("value", "f4")])
@@ -46,6 +46,7 @@ class FTRLArrays(NamedTuple):
     sums: np.ndarray
     touched: np.ndarray
     touched_count: np.ndarray
+    gradients: np.ndarray  # all zero between calls
     alpha: float
     beta: float
     l1: float
@@ -56,8 +57,8 @@ class FTRL:
     def __init__(self, settings: FTRLSettings) -> None:
         size = 1 << settings.bits
         rates = map(float, (settings.alpha, settings.beta, settings.l1, settings.l2))
-        self.arrays = FTRLArrays(np.zeros(size), np.zeros(size, _SUMS), np.zeros(size, np.uint32), counter(), *rates)
-        self._gradients = np.zeros(size)  # all zero between calls
+        touched = np.zeros(size, np.uint32), counter()
+        self.arrays = FTRLArrays(np.zeros(size), np.zeros(size, _SUMS), *touched, np.zeros(size), *rates)
 
     def logits(self, examples: Examples) -> np.ndarray:
         logits = np.empty(len(examples.offsets))
@@ -72,7 +73,7 @@ class FTRL:
 
     def learn_together(self, examples: Examples, errors: np.ndarray) -> None:
         """One step on the summed gradient of examples that share most of their features."""
-        _step_together(self.arrays, examples, errors, self._gradients)
+        step_together(self.arrays, examples, errors)
 
     def correct(self, examples: Examples, example: int) -> None:
         """Turns an example learned as a negative into a positive: the two gradients differ by exactly one."""
@@ -150,7 +151,7 @@ def _score(weights: np.ndarray, examples: Examples, logits: np.ndarray) -> None:
         logits[example] = logit_of(weights, examples, example)
 
 
-@kernel
+@bulk_kernel
 def _learn(model: FTRLArrays, examples: Examples, labels: np.ndarray, probabilities: np.ndarray) -> None:
     for example in range(len(labels)):
         for place in range(examples.ends[example], examples.ends[example + 1]):
@@ -160,12 +161,12 @@ def _learn(model: FTRLArrays, examples: Examples, labels: np.ndarray, probabilit
 
 
 @kernel
-def _step_together(model: FTRLArrays, examples: Examples, errors: np.ndarray, gradients: np.ndarray) -> None:
-    features, mask = examples.features, len(gradients) - 1
+def step_together(model: FTRLArrays, examples: Examples, errors: np.ndarray) -> None:
+    features, gradients, mask = examples.features, model.gradients, len(model.gradients) - 1
     for example in range(len(errors)):
         for place in range(examples.ends[example], examples.ends[example + 1]):
             gradients[features[place]["hash"] & mask] += errors[example] * features[place]["value"]
-    for place in range(examples.ends[len(errors)]):
+    for place in range(examples.ends[0], examples.ends[len(errors)]):
         index = features[place]["hash"] & mask
         if gradients[index] != 0:
             step_one(model, index, gradients[index])

@@ -10,6 +10,7 @@ negative is corrected by one more step with the slope (p - 1) - p = -1.
 """
 
 import math
+import struct
 from collections import OrderedDict
 from collections.abc import Iterable
 from typing import TypeVar
@@ -21,11 +22,14 @@ from freshrec.online_models.changes import LabelledList, LateClick
 from freshrec.online_models.linear.ftrl import FEATURE, FTRL, Examples
 from freshrec.online_models.linear.labelled_lists import with_clicks
 from freshrec.online_models.structures.field_times import Moment
+from freshrec.online_models.structures.ragged import joined
 
 TABLE = "examples"
 BUDGET_BYTES = 64 << 20
 EARLY_CLICKS = 10_000
+DUE_ITEMS = 1024  # that are learned from in one call
 _ITEM_OVERHEAD = 200
+_pack_name = struct.Struct(">3Q").pack
 
 Shown = tuple[int, int, int]  # the keys of the user, the list and the item
 T = TypeVar("T")
@@ -36,37 +40,30 @@ class Row(msgspec.Struct, array_like=True, tag=True, gc=False):
     key: int  # of the list
     items: list[int]
     time: float  # of its event
-    number: int  # rises from one row to the next
-
-    @property
-    def name(self) -> str:
-        """Its key in the store, which begins with its user's."""
-        return f"{self.user:016x}{self.key:016x}{self.items[0]:016x}{type(self).__name__[0]}"
 
 
 class EarlyClick(Row):
     """An item's features just before a click that arrived ahead of its impression."""
 
     features: bytes
+    number: int = 0  # rises from one row of either kind to the next
+    name: str = ""  # its key in the store, which begins with its user's
 
 
 class ListExamples(Row):
     """The examples of one impression, with their labels so far."""
 
     features: bytes
-    ends: bytes
+    sizes: bytes  # how many of those each item has
     offsets: bytes
     labels: list[bool]
     channels: list[str]
-    due: float
-    labelled: LabelledList | None  # the same list in a deep ranker's form, without labels
-    learned: bool = False
+    labelled: LabelledList | None = None  # the same list in a deep ranker's form, without labels
     list_inputs: bytes = b""  # the list ranker's example
-
-    @property
-    def examples(self) -> Examples:
-        parts = (self.features, FEATURE), (self.ends, np.int64), (self.offsets, np.float64)
-        return Examples(*(np.frombuffer(bytearray(packed), layout) for packed, layout in parts))
+    due: float = 0.0
+    learned: bool = False
+    number: int = 0
+    name: str = ""
 
     @property
     def size(self) -> int:
@@ -97,8 +94,9 @@ class LabelJoin:
         self._waiting: OrderedDict[str, ListExamples] = OrderedDict()  # these three are by name, oldest first
         self._learned: OrderedDict[str, ListExamples] = OrderedDict()
         self._early: OrderedDict[str, EarlyClick] = OrderedDict()
-        self._by_user: dict[int, dict[tuple[int, int], AnyRow]] = {}  # then by list and item
-        self._bytes = self._number = 0
+        self._by_user: dict[int, dict[int, dict[str, AnyRow]]] = {}  # then by list and by name
+        self._due: list[ListExamples] = []  # their wait is over, and `train` has yet to learn from them
+        self._bytes = self._number = self._due_items = 0
         self._changed: dict[str, AnyRow | None] = {}
         for row in sorted(rows, key=lambda row: row.number):
             self._hold(row)
@@ -110,28 +108,15 @@ class LabelJoin:
         """The engine's time when the newest waiting list came."""
         return max((row.due - self._wait for row in self._waiting.values()), default=-math.inf)
 
-    def show(
-        self,
-        shown: list[Shown],
-        examples: Examples,
-        labels: np.ndarray,
-        channels: list[str],
-        time: float,
-        now: float,
-        labelled: LabelledList | None = None,
-        list_inputs: bytes = b"",
-    ) -> None:
-        (user, key, _), items = shown[0], [item for _, _, item in shown]
-        packed = examples.features[: examples.ends[-1]].tobytes(), examples.ends.tobytes(), examples.offsets.tobytes()
-        row = ListExamples(user, key, items, time, 0, *packed, labels.tolist(), channels, now + self._wait, labelled)
-        row.list_inputs = list_inputs
+    def show(self, row: ListExamples, now: float) -> None:
+        row.due = now + self._wait
         self.add(row)
 
     def list_of(self, shown: Shown) -> ListExamples | None:
         return row if isinstance(row := self._find(shown), ListExamples) else None
 
     def note_early(self, shown: Shown, time: float, features: bytes) -> None:
-        self.add(EarlyClick(shown[0], shown[1], [shown[2]], time, 0, features))
+        self.add(EarlyClick(shown[0], shown[1], [shown[2]], time, features))
 
     def take_early(self, shown: Shown) -> bytes | None:
         if not isinstance(row := self._find(shown), EarlyClick):
@@ -141,29 +126,38 @@ class LabelJoin:
 
     def add(self, row: AnyRow) -> None:
         self._number = row.number = self._number + 1
+        row.name = _pack_name(row.user, row.key, row.items[0]).hex() + type(row).__name__[0]
         self._hold(row)
         if len(self._early) > EARLY_CLICKS:
             self._drop(_oldest(self._early))
         while self._bytes > BUDGET_BYTES:
             if not self._learned:
-                self._learn(_oldest(self._waiting))
+                self._end_wait(_oldest(self._waiting))
             self._drop(_oldest(self._learned))
 
-    def click(self, shown: Shown) -> str | None:
-        """Returns the channel behind the item, if its example is here and this is its first click."""
+    def click(self, shown: Shown) -> tuple[ListExamples, int] | None:
+        """Returns the item's list and its place there, if its example is here and this is its first click."""
         row = self._find(shown)
         if not isinstance(row, ListExamples) or row.labels[place := row.items.index(shown[2])]:
             return None
-        row.labels[place], self._changed[row.name] = True, row
         if row.learned:
-            self._model.correct(row.examples, place)
+            self.train()
+            self._model.correct(_examples_of([row]), place)
             if row.labelled:
                 self.labelled_lists.append(LateClick(row.labelled.key, place))
-        return row.channels[place]
+        row.labels[place], self._changed[row.name] = True, row
+        return row, place
 
     def advance(self, now: float) -> None:
+        """Ends the waits that are over. `train` then learns from those lists."""
         while self._waiting and (row := _oldest(self._waiting)).due <= now:
-            self._learn(row)
+            self._end_wait(row)
+
+    def train(self) -> None:
+        if rows := self._due:
+            labels, self._due, self._due_items = [label for row in rows for label in row.labels], [], 0
+            self.predictions += self._model.learn(_examples_of(rows), np.array(labels)).tolist()
+            self.labels += labels
 
     def rewind(self, now: float) -> None:
         for name, row in self._waiting.items():
@@ -171,10 +165,12 @@ class LabelJoin:
 
     def remove(self, user: int, moment: Moment) -> list[AnyRow]:
         """Takes out a user's rows from before a moment, oldest first."""
-        own = {row.number: row for row in self._by_user.get(user, {}).values() if moment.overrides(row.time)}
-        for row in own.values():
+        self.train()
+        lists = self._by_user.get(user, {}).values()
+        own = [row for rows in lists for row in rows.values() if moment.overrides(row.time)]
+        for row in own:
             self._drop(row)
-        return [own[number] for number in sorted(own)]
+        return sorted(own, key=lambda row: row.number)
 
     def take_rows(self) -> dict[str, bytes | None]:
         """The rows that have changed since the last call."""
@@ -182,7 +178,12 @@ class LabelJoin:
         return {name: encode_row(row) if row else None for name, row in changed.items()}
 
     def _find(self, shown: Shown) -> AnyRow | None:
-        return self._by_user.get(shown[0], {}).get(shown[1:])
+        user, key, item = shown
+        if (lists := self._by_user.get(user)) and (rows := lists.get(key)):
+            for row in reversed(rows.values()):
+                if item in row.items:
+                    return row
+        return None
 
     def _queue_of(self, row: AnyRow) -> OrderedDict:
         return self._early if isinstance(row, EarlyClick) else self._learned if row.learned else self._waiting
@@ -192,28 +193,36 @@ class LabelJoin:
         if same := self._waiting.get(name) or self._learned.get(name) or self._early.get(name):
             self._drop(same)
         self._queue_of(row)[name] = self._changed[name] = row
-        self._by_user.setdefault(row.user, {}).update({(row.key, item): row for item in row.items})
+        self._by_user.setdefault(row.user, {}).setdefault(row.key, {})[name] = row
         self._bytes += row.size if isinstance(row, ListExamples) else 0
 
     def _drop(self, row: AnyRow) -> None:
-        del self._queue_of(row)[row.name]
+        lists = self._by_user[row.user]
+        del self._queue_of(row)[row.name], lists[row.key][row.name]
         self._changed[row.name] = None
         self._bytes -= row.size if isinstance(row, ListExamples) else 0
-        own = self._by_user.get(row.user, {})
-        for place in [(row.key, item) for item in row.items if own.get((row.key, item)) is row]:
-            del own[place]
-        if not own:
-            self._by_user.pop(row.user, None)
+        if not lists[row.key]:
+            del lists[row.key]
+        if not lists:
+            del self._by_user[row.user]
 
-    def _learn(self, row: ListExamples) -> None:
-        name, labels = row.name, np.array(row.labels)
-        self.predictions += self._model.learn(row.examples, labels).tolist()
-        self.labels += row.labels
+    def _end_wait(self, row: ListExamples) -> None:
         if row.labelled:
-            self.labelled_lists.append(with_clicks(row.labelled, labels))
-        del self._waiting[name]
+            self.labelled_lists.append(with_clicks(row.labelled, np.array(row.labels)))
+        del self._waiting[row.name]
         row.learned = True
-        self._learned[name] = self._changed[name] = row
+        self._learned[row.name] = self._changed[row.name] = row
+        self._due.append(row)
+        self._due_items += len(row.items)
+        if self._due_items >= DUE_ITEMS:
+            self.train()
+
+
+def _examples_of(rows: list[ListExamples]) -> Examples:
+    features, sizes = joined([row.features for row in rows], FEATURE), joined([row.sizes for row in rows], np.int64)
+    ends = np.zeros(len(sizes.values) + 1, np.int64)
+    sizes.values.cumsum(out=ends[1:])
+    return Examples(features.values, ends, joined([row.offsets for row in rows], np.float64).values)
 
 
 def _oldest(rows: OrderedDict[str, T]) -> T:

@@ -4,19 +4,19 @@ import numpy as np
 
 from freshrec.online_models.structures.kernels import inner_kernel, kernel
 
-_NODE = np.dtype([("score", "f8"), ("id", "i8")])
+NODE = np.dtype([("score", "f8"), ("id", "i8")])
 EMPTY = -1
 
 
 def new_heap(k: int, floor: float = 0.0) -> np.ndarray:
     """Only a score above `heap[0]["score"]` may be pushed. Unfilled places keep the id `EMPTY`."""
-    heap = np.empty(max(k, 1), _NODE)
-    _fill(heap, floor)
+    heap = np.empty(max(k, 1), NODE)
+    reset(heap, floor)
     return heap
 
 
 @kernel
-def _fill(heap: np.ndarray, floor: float) -> None:
+def reset(heap: np.ndarray, floor: float) -> None:
     for place in range(len(heap)):
         heap[place]["score"], heap[place]["id"] = floor, EMPTY
 

@@ -98,6 +98,12 @@ def rough_log2(value: float) -> float:
     return float(np.float32(value).view(np.int32)) / 2**23 - 127
 
 
+@kernel
+def bit_length(number: int) -> int:
+    """As `int.bit_length`, up to some millions."""
+    return int(rough_log2(2.0 * number + 1))
+
+
 @inner_kernel
 def mix(first: Any, second: Any) -> Any:
     """A 64-bit hash of two integers (SplitMix64's finaliser). Features are hashed with it, so it must never change."""

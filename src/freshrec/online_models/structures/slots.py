@@ -42,7 +42,7 @@ class Slots:
     def find_short(self, short_keys: np.ndarray) -> np.ndarray:
         """Finds by the low 32 bits of each key, which another key shares too rarely to matter in paging."""
         slots = np.empty(len(short_keys), np.int32)
-        _find_short(self.arrays, np.array(short_keys, np.uint32), slots)
+        _find_all_short(self.arrays, np.array(short_keys, np.uint32), slots)
         return slots
 
     def make_room(self) -> np.ndarray:
@@ -94,6 +94,15 @@ def find(slots: SlotArrays, key: np.uint64) -> int:
 
 
 @inner_kernel
+def find_short(slots: SlotArrays, short_key: np.uint32) -> int:
+    mask = len(slots.table) - 1
+    place = int(short_key) & mask
+    while slots.table[place] != NOBODY and np.uint32(slots.key[slots.table[place]]) != short_key:
+        place = (place + 1) & mask
+    return slots.table[place]
+
+
+@inner_kernel
 def prefetch_key(slots: SlotArrays, key: np.uint64) -> None:
     prefetch(slots.table, key & np.uint64(len(slots.table) - 1))
 
@@ -120,13 +129,9 @@ def _find_all(slots: SlotArrays, keys: np.ndarray, found: np.ndarray) -> None:
 
 
 @kernel
-def _find_short(slots: SlotArrays, short_keys: np.ndarray, found: np.ndarray) -> None:
-    mask = len(slots.table) - 1
+def _find_all_short(slots: SlotArrays, short_keys: np.ndarray, found: np.ndarray) -> None:
     for index in range(len(short_keys)):
-        place = short_keys[index] & mask
-        while slots.table[place] != NOBODY and np.uint32(slots.key[slots.table[place]]) != short_keys[index]:
-            place = (place + 1) & mask
-        found[index] = slots.table[place]
+        found[index] = find_short(slots, short_keys[index])
 
 
 @bulk_kernel

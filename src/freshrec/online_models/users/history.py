@@ -1,5 +1,7 @@
 """A user's history: their latest feedback as packed entries, in time order. Seen items and profiles derive from it."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from freshrec.online_models.structures.kernels import inner_kernel
@@ -7,6 +9,18 @@ from freshrec.online_models.structures.kernels import inner_kernel
 # `mark` is 16 bits of the request that drew the feedback, or zero.
 ENTRY = np.dtype([("item", "u8"), ("time", "f8"), ("id", "u8"), ("mark", "u2"), ("kind", "u2")])
 NO_ID = 0
+
+
+class UserHistories(NamedTuple):
+    """For each of some events, its user's history just before it."""
+
+    users: np.ndarray  # their keys
+    times: np.ndarray  # of the events
+    spans: np.ndarray  # [event, 2]: where its history starts and stops in `entries`
+    entries: np.ndarray
+
+    def only(self, numbers: list[int]) -> "UserHistories":
+        return UserHistories(self.users[numbers], self.times[numbers], self.spans[numbers], self.entries)
 
 
 @inner_kernel

@@ -39,16 +39,20 @@ class Profile:
     def tags(self) -> np.ndarray:
         return self.arrays.tags[: self.arrays.size[0]]
 
-    def build(self, history: ResolvedHistory, fields: ItemFields) -> None:
+    def reserve(self, fields: ItemFields) -> None:
+        """Makes room for every tag."""
         if len(self.arrays.tags) < (room := len(fields.tag_sizes)):
             amounts, tags = resized(self.arrays.amounts, room), resized(self.arrays.tags, room)
             self.arrays = self.arrays._replace(amounts=amounts, tags=tags)
+
+    def build(self, history: ResolvedHistory, fields: ItemFields) -> None:
+        self.reserve(fields)
         if fields.tags:
-            _build(self.arrays, history, fields.cells.arrays)
+            build_profile(self.arrays, history, fields.cells.arrays)
 
 
 @kernel
-def _build(profile: ProfileArrays, history: ResolvedHistory, fields: ArenaArrays) -> None:
+def build_profile(profile: ProfileArrays, history: ResolvedHistory, fields: ArenaArrays) -> None:
     for tag in profile.tags[: profile.size[0]]:
         for column in range(profile.amounts.shape[1]):
             profile.amounts[tag, column] = 0

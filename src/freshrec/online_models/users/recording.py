@@ -7,6 +7,7 @@ import numpy as np
 
 from freshrec.online_models.counts.cohorts import phase_cohort, phase_of
 from freshrec.online_models.structures.kernels import inner_kernel, kernel
+from freshrec.online_models.structures.ragged import Ragged
 from freshrec.online_models.trust import MOST_WEIGHT, TRUSTED
 from freshrec.online_models.users.history import ENTRY, NO_ID, latest_items
 
@@ -26,6 +27,9 @@ INCOMING = np.dtype(
         ("newer", "i4"),  # how many entries of the history were dated after it when it arrived
     ]
 )
+# When an event of a user came: before which row of the batch, and at what time. An impression also has a mark, and
+# the feedback with that mark is no part of the history before it.
+MOMENT = np.dtype([("person", "i4"), ("row", "i4"), ("time", "f8"), ("mark", "u2")])
 STORED = -1  # in `Histories.rows`, for an entry that came before the batch
 _EARLY_SHARE = 32  # an entry leaves early if it arrives behind more than one in this many of a full history
 
@@ -72,11 +76,12 @@ def spread(packed: list[bytes], additions: np.ndarray) -> Histories:
     return histories
 
 
-def before(histories: Histories, user: int, row: int, limit: int) -> np.ndarray:
-    """A history as it stood before a row of the batch arrived."""
-    own = slice(histories.starts[user], histories.ends[user])
-    entries, rows = histories.entries[own], histories.rows[own]
-    return (entries[rows < row] if histories.reordered[user] else entries[: rows.searchsorted(row)])[-limit:]
+def before(histories: Histories, moments: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    """The history at each `MOMENT`, as the `spans` and the `entries` of `UserHistories`."""
+    room = np.minimum(histories.ends - histories.starts, limit)[moments["person"]].sum()
+    spans, entries = np.empty((len(moments), 2), np.int64), np.empty(room, ENTRY)
+    _copy_before(histories, moments, limit, spans, entries)
+    return spans, entries
 
 
 def leaves_early(incoming: np.ndarray, limit: int) -> np.ndarray:
@@ -158,8 +163,51 @@ def record(histories: Histories, incoming: np.ndarray, context: np.ndarray, rule
     return count
 
 
+@inner_kernel
+def _first_before(histories: Histories, moment: np.void, limit: int) -> int:
+    """The place from which a user's entries hold the `limit` latest of those that had arrived."""
+    place, left = histories.ends[moment["person"]], limit
+    while place > histories.starts[moment["person"]] and left:
+        place -= 1
+        left -= histories.rows[place] < moment["row"]
+    return place
+
+
 @kernel
-def put_mark(histories: Histories, incoming: np.ndarray, row: int, mark: int, limit: int) -> bool:
+def _copy_before(histories: Histories, moments: np.ndarray, limit: int, spans: np.ndarray, entries: np.ndarray) -> None:
+    end = 0
+    for number in range(len(moments)):
+        moment, spans[number, 0] = moments[number], end
+        for place in range(_first_before(histories, moment, limit), histories.ends[moment["person"]]):
+            entry = histories.entries[place]
+            is_early = moment["mark"] != 0 and entry["mark"] == moment["mark"]
+            if histories.rows[place] < moment["row"] and entry["time"] <= moment["time"] and not is_early:
+                entries[end] = entry
+                end += 1
+        spans[number, 1] = end
+
+
+@kernel
+def find_early(histories: Histories, moments: np.ndarray, keys: Ragged, limit: int, is_clicked: np.ndarray) -> None:
+    """Notes the items of each impression whose feedback came ahead of it."""
+    for number in range(len(moments)):
+        moment = moments[number]
+        for place in range(_first_before(histories, moment, limit), histories.ends[moment["person"]]):
+            if histories.entries[place]["mark"] == moment["mark"] and histories.rows[place] < moment["row"]:
+                for index in range(keys.ends[number], keys.ends[number + 1]):
+                    is_clicked[index] |= keys.values[index] == histories.entries[place]["item"]
+
+
+@kernel
+def put_marks(
+    histories: Histories, incoming: np.ndarray, rows: np.ndarray, marks: np.ndarray, limit: int, is_first: np.ndarray
+) -> None:
+    for index in range(len(rows)):
+        is_first[index] = _put_mark(histories, incoming, rows[index], marks[index], limit)
+
+
+@inner_kernel
+def _put_mark(histories: Histories, incoming: np.ndarray, row: int, mark: int, limit: int) -> bool:
     """Marks a recorded row's entry. Returns whether no entry of its item that came before it has that mark."""
     user, item, is_first, left = incoming[row]["person"], incoming[row]["entry"]["item"], True, limit
     for place in range(histories.ends[user] - 1, histories.starts[user] - 1, -1):

@@ -17,7 +17,6 @@ from freshrec.ranking.deep.networks import embedded, logits
 from freshrec.ranking.features import FeatureMatrix
 from freshrec.ranking.ranker import CROSSES
 from freshrec.recall.loaded_model import LoadedModel, Version
-from freshrec.recall.request import RequestContext
 
 
 class LoadedDeepRanker(LoadedModel):
@@ -57,22 +56,25 @@ class LoadedDeepRanker(LoadedModel):
         return chosen | record | super().status()
 
     def labelled(
-        self, key: int, request: RequestContext, items: np.ndarray, matrix: FeatureMatrix, wide: np.ndarray
+        self,
+        key: int,
+        request: tuple[int, float, np.ndarray],
+        items: np.ndarray,
+        matrix: FeatureMatrix,
+        wide: np.ndarray,
     ) -> LabelledList:
-        """A list that is shown, with what the network predicts for it now."""
+        """A list that is shown, with what the network predicts for it now. `request` is its user, time and `liked`."""
         labelled = self._unscored(key, request, items, matrix, wide, np.ones(len(items), np.bool_))
         examples = examples_of([labelled])
         examples["lift"] = self._lifts(labelled)
         labelled.examples = examples.tobytes()
         return labelled
 
-    def lift_top(
-        self, request: RequestContext, items: np.ndarray, matrix: FeatureMatrix, wide: np.ndarray
-    ) -> np.ndarray:
+    def lift_top(self, liked: np.ndarray, items: np.ndarray, matrix: FeatureMatrix, wide: np.ndarray) -> np.ndarray:
         """Items below the top get its mean lift, so that what the whole list gains or loses moves none past it."""
         top = np.zeros(len(items), np.bool_)
         top[np.argsort(-wide, kind="stable")[: self.settings.deep.depth]] = True
-        of_top = self._lifts(self._unscored(0, request, items, matrix, wide, top))
+        of_top = self._lifts(self._unscored(0, (0, 0.0, liked), items, matrix, wide, top))
         of_all = np.full(len(items), of_top.mean(), np.float64)
         of_all[top] = of_top
         return of_all
@@ -80,7 +82,7 @@ class LoadedDeepRanker(LoadedModel):
     def _unscored(
         self,
         key: int,
-        request: RequestContext,
+        request: tuple[int, float, np.ndarray],
         items: np.ndarray,
         matrix: FeatureMatrix,
         wide: np.ndarray,
@@ -91,9 +93,10 @@ class LoadedDeepRanker(LoadedModel):
         cells = np.flatnonzero(np.repeat(chosen, np.diff(ends)) & (matrix.families[: ends[-1]] != CROSSES))
         examples["item"], examples["wide"] = items[chosen], wide[chosen]
         examples["features"] = np.diff(cells.searchsorted(ends))[chosen]
-        history = self.models.catalogue.slots.arrays.key[request.liked["slot"]]
+        user, time, liked = request
+        history = self.models.catalogue.slots.arrays.key[liked["slot"]]
         arrays = history, examples, matrix.examples.features.take(cells), matrix.families.take(cells)
-        return LabelledList(key, request.user_state.key, request.now, *(array.tobytes() for array in arrays))
+        return LabelledList(key, user, time, *(array.tobytes() for array in arrays))
 
     def _lifts(self, labelled: LabelledList) -> np.ndarray:
         if (weights := self.weights) is None:

@@ -5,14 +5,14 @@ hash is made of its own number and of its bucket.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from freshrec.online_models.linear.ftrl import FEATURE
-from freshrec.online_models.structures.kernels import inner_kernel, kernel, mix
+from freshrec.online_models.structures.kernels import bulk_kernel, inner_kernel, mix
 from freshrec.ranking.features import FeatureMatrix, new_matrix, put
-from freshrec.ranking.listwise.inputs import ITEM, UNTOUCHED, ListInputs
+from freshrec.ranking.listwise.inputs import UNTOUCHED, ListInputs
 
 FAMILIES = ["given order", "session", "distance from last touch", "fields against the list", "ranker", "position"]
 ORDER, SESSION, DISTANCE, FIELDS, RANKER, POSITION = range(len(FAMILIES))
@@ -40,45 +40,101 @@ class Columns(NamedTuple):
     touched: np.ndarray  # the indexes of the items that the user has touched, the last first
 
 
-def order_prior(given: np.ndarray) -> np.ndarray:
-    """The log-odds of each given position before anything is learned."""
+@inner_kernel
+def order_prior(given: Any) -> Any:
+    """The log-odds of a given position, or of an array of them, before anything is learned."""
     return -np.log(1.0 + given)
 
 
-def list_features(inputs: ListInputs, shown_by_us: bool = False) -> FeatureMatrix:
-    """With `shown_by_us`, the items are in an order that freshrec chose, so their places are only a bias."""
-    items = np.frombuffer(inputs.items, ITEM)
-    recency, offsets = items["recency"], items["ranker"].astype(np.float64)
-    touched = recency.argsort()[: np.count_nonzero(recency != UNTOUCHED)]
-    most = _MOST_COLUMNS + len(inputs.context) + _COLUMNS_A_FIELD * (len(inputs.numbers) + len(inputs.tags))
-    columns = Columns(np.empty((most, len(items)), FEATURE), np.empty(most, np.uint8), items, touched)
-    end, order = _add_items(columns, 0), touched[:0]
-    if len(touched):
-        end = _add_touches(columns, end)
-    if inputs.ordered:
-        offsets += order_prior(items["given"])
-        order, context = items["given"].argsort(kind="stable"), np.array(inputs.context, np.uint64)
-        end = _add_order(columns, end, context, inputs.last_kind, float(inputs.last_age))
-        if len(touched):
-            end = _add_distances(columns, end)
-    for field, packed in inputs.numbers.items():
-        logs = np.arcsinh(np.frombuffer(packed))
-        end = _add_number(columns, end, field, logs, np.sort(logs), order)
-    for field, packed in inputs.tags.items():
-        end = _add_tag(columns, end, field, np.nan_to_num(np.frombuffer(packed)))
-    if shown_by_us:
-        end = _add_shown_position(columns, end)
-    _transpose(columns, end, offsets, matrix := new_matrix(len(items), len(items) * end))
+class _Scratch(NamedTuple):
+    """Room for the longest list."""
+
+    features: np.ndarray
+    families: np.ndarray
+    indexes: np.ndarray  # three rows
+    numbers: np.ndarray  # two rows
+
+
+def list_features(inputs: ListInputs) -> FeatureMatrix:
+    """The examples of all the lists' items."""
+    lists = inputs.lists
+    widths = _MOST_COLUMNS + lists["labels"] + _COLUMNS_A_FIELD * (lists["numbers"] + lists["tags"])
+    most, longest = widths.max(), lists["size"].max()
+    columns = np.empty((most, longest), FEATURE), np.empty(most, np.uint8)
+    scratch = _Scratch(*columns, np.empty((3, longest), np.int64), np.empty((2, longest)))
+    _write(inputs, scratch, matrix := new_matrix(len(inputs.items), widths @ lists["size"]))
     return matrix
 
 
-@kernel
-def _transpose(columns: Columns, end: int, offsets: np.ndarray, matrix: FeatureMatrix) -> None:
-    for index in range(len(offsets)):
-        for column in range(end):
-            feature = columns.features[column, index]
-            put(matrix, index * end + column, columns.families[column], feature["hash"], feature["value"])
-        matrix.examples.ends[index + 1], matrix.examples.offsets[index] = (index + 1) * end, offsets[index]
+@bulk_kernel
+def _write(inputs: ListInputs, scratch: _Scratch, matrix: FeatureMatrix) -> None:
+    stop = values_stop = 0
+    for number in range(len(inputs.lists)):
+        own = inputs.lists[number]
+        start, stop = stop, stop + own["size"]
+        values_start, values_stop = values_stop, values_stop + own["size"] * (own["numbers"] + own["tags"])
+        items, end = inputs.items[start:stop], matrix.examples.ends[start]
+        width = _fill_columns(own, items, inputs.values[values_start:values_stop], scratch)
+        for index in range(len(items)):
+            for column in range(width):
+                feature = scratch.features[column, index]
+                end = put(matrix, end, scratch.families[column], feature["hash"], feature["value"])
+            prior = order_prior(items[index]["given"]) if own["ordered"] else 0.0
+            matrix.examples.ends[start + index + 1] = end
+            matrix.examples.offsets[start + index] = items[index]["ranker"] + prior
+
+
+@inner_kernel
+def _fill_columns(own: np.void, items: np.ndarray, values: np.ndarray, scratch: _Scratch) -> int:
+    """Returns the number of columns."""
+    size, touches = len(items), 0
+    touched, order, by_number = scratch.indexes[0, :size], scratch.indexes[1, :size], scratch.indexes[2, :size]
+    numbers, rising = scratch.numbers[0, :size], scratch.numbers[1, :size]
+    for index in range(size):
+        numbers[index], rising[index] = items[index]["recency"], items[index]["given"]
+        touches += items[index]["recency"] != UNTOUCHED
+    _sort_indexes(numbers, touched)
+    _sort_indexes(rising, order)
+    columns = Columns(scratch.features, scratch.families, items, touched[:touches])
+    end = _add_items(columns, 0)
+    if touches:
+        end = _add_touches(columns, end)
+    if own["ordered"]:
+        end = _add_order(columns, end, own["context"][: own["labels"]], int(own["last_kind"]), own["last_age"])
+        if touches:
+            end = _add_distances(columns, end)
+    for place in range(own["numbers"] + own["tags"]):
+        field, column = int(np.int64(own["fields"][place])), values[place * size : (place + 1) * size]
+        if place < own["numbers"]:
+            for index in range(size):
+                numbers[index] = math.asinh(column[index])
+            _sort_indexes(numbers, by_number)
+            for index in range(size):
+                rising[index] = numbers[by_number[index]]
+            end = _add_number(columns, end, field, numbers, rising, order[: size * own["ordered"]])
+        else:
+            end = _add_tag(columns, end, field, column)
+    return _add_shown_position(columns, end) if own["shown_by_us"] else end
+
+
+@inner_kernel
+def _sort_indexes(values: np.ndarray, indexes: np.ndarray) -> None:
+    """As a stable `argsort`, with NaN last. It is Shell's sort, because NumPy's would allocate."""
+    for index in range(len(values)):
+        indexes[index] = index
+    gap = len(values)
+    while gap > 1:
+        gap = gap // 3 + 1
+        for last in range(gap, len(values)):
+            moved, place = indexes[last], last
+            while place >= gap and _sort_key(values, indexes[place - gap]) > _sort_key(values, moved):
+                indexes[place], place = indexes[place - gap], place - gap
+            indexes[place] = moved
+
+
+@inner_kernel
+def _sort_key(values: np.ndarray, index: int) -> tuple[float, int]:
+    return math.inf if math.isnan(values[index]) else values[index], index
 
 
 @inner_kernel
@@ -107,7 +163,7 @@ def _familiarity(items: np.ndarray) -> int:
     return 3 * known // len(items)
 
 
-@kernel
+@inner_kernel
 def _add_items(columns: Columns, first: int) -> int:
     items, end = columns.items, first
     shown, clicked, best, best_blend = 0.0, 0.0, -math.inf, -math.inf
@@ -129,7 +185,7 @@ def _add_items(columns: Columns, first: int) -> int:
     return end
 
 
-@kernel
+@inner_kernel
 def _add_touches(columns: Columns, first: int) -> int:
     """How lately, how often, for how long and with which types of feedback the user touched each item."""
     end = first
@@ -150,7 +206,7 @@ def _add_touches(columns: Columns, first: int) -> int:
     return end
 
 
-@kernel
+@inner_kernel
 def _add_order(columns: Columns, first: int, context: np.ndarray, last_kind: int, last_age: float) -> int:
     """The order says less once the user has moved down the list, and more again after a new search."""
     items, touched, end, last = columns.items, columns.touched, first, 0
@@ -174,7 +230,7 @@ def _add_order(columns: Columns, first: int, context: np.ndarray, last_kind: int
     return end
 
 
-@kernel
+@inner_kernel
 def _add_distances(columns: Columns, first: int) -> int:
     """The distance in the given order from the item that was touched last, alone and crossed."""
     items, touched, end, furthest = columns.items, columns.touched, first, 0
@@ -200,7 +256,7 @@ def _add_distances(columns: Columns, first: int) -> int:
     return end
 
 
-@kernel
+@inner_kernel
 def _add_number(
     columns: Columns, first: int, field: int, logs: np.ndarray, rising: np.ndarray, order: np.ndarray
 ) -> int:
@@ -235,19 +291,24 @@ def _add_number(
     return end
 
 
-@kernel
+@inner_kernel
+def _text(hashed: float) -> int:
+    return 0 if math.isnan(hashed) else int(hashed)
+
+
+@inner_kernel
 def _add_tag(columns: Columns, first: int, field: int, hashes: np.ndarray) -> int:
     """Each item's text, and whether it is that of the item that was touched last."""
     end = first
     for index in range(len(hashes)):
-        end = _put(columns, first, index, FIELDS, mix(mix(50, field), np.int64(hashes[index])), 1.0)
+        end = _put(columns, first, index, FIELDS, mix(mix(50, field), _text(hashes[index])), 1.0)
         if len(columns.touched):
-            is_same = hashes[index] == hashes[columns.touched[0]]
+            is_same = _text(hashes[index]) == _text(hashes[columns.touched[0]])
             end = _put(columns, end, index, FIELDS, mix(51, field), 1.0 if is_same else 0.0)
     return end
 
 
-@kernel
+@inner_kernel
 def _add_shown_position(columns: Columns, first: int) -> int:
     end = first
     for index in range(len(columns.items)):

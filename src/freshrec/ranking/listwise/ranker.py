@@ -7,37 +7,41 @@ ordered lists come back as given until it is clearly ahead.
 """
 
 import math
-from collections import Counter
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
-from freshrec.online_models.linear.ftrl import FTRL
+from freshrec.online_models.linear.ftrl import FTRL, Examples, FTRLArrays, logit_of, step_together
 from freshrec.online_models.shared import SharedModels
-from freshrec.online_models.structures.kernels import kernel
+from freshrec.online_models.structures.kernels import bulk_kernel, inner_kernel, kernel
+from freshrec.online_models.structures.ragged import ragged
 from freshrec.ranking.features import FeatureMatrix, contributions
 from freshrec.ranking.listwise.features import FAMILIES, POSITION, list_features, order_prior
-from freshrec.ranking.listwise.inputs import ITEM, ListInputs
+from freshrec.ranking.listwise.inputs import ListInputs
 
 STANDARD_ERRORS = 3.0  # by which its reciprocal rank must lead the given order's
 _SCALE = 1000  # of a reciprocal rank in the counters, which are whole numbers
 _GAIN, _SQUARED_GAIN = ("list ranker", "gain"), ("list ranker", "squared gain")
 
 
-class ShownInputs(NamedTuple):
-    """A shown list, with its items in the order shown."""
+class ListClick(NamedTuple):
+    """An item of a shown list beat those with no label."""
 
-    inputs: ListInputs
-    shown_by_us: bool  # false if the list was shown as it was given
+    inputs: bytes  # packed, with the items in the order shown
+    place: int
+    labels: list[bool]
+
+
+class _Clicks(NamedTuple):
+    places: np.ndarray
+    labels: np.ndarray  # of all the lists' items
+    scores: np.ndarray  # room for a number for each of those
+    gains: np.ndarray  # in reciprocal rank, over the given order
 
 
 class ListScores(NamedTuple):
     logits: np.ndarray
     matrix: FeatureMatrix
-
-
-encode_shown, _decode_shown = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(ShownInputs).decode
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -54,45 +58,87 @@ class ListRanker:
         counters = self._models.counters
         return counters[_GAIN] > STANDARD_ERRORS * math.sqrt(counters[_SQUARED_GAIN])
 
-    def score(self, inputs: ListInputs, shown_by_us: bool = False) -> ListScores:
-        matrix = list_features(inputs, shown_by_us)
+    def score(self, inputs: ListInputs) -> ListScores:
+        matrix = list_features(inputs)
         return ListScores(self._model.logits(matrix.examples), matrix)
 
     def explain(self, inputs: ListInputs, scores: ListScores, index: int) -> dict[str, float]:
         """What each family of features adds to the ranker's log-odds."""
         terms = contributions(scores.matrix, self._model, index, FAMILIES)
-        if inputs.ordered:
-            terms["given order"] += float(order_prior(np.frombuffer(inputs.items, ITEM)["given"][index]))
+        if inputs.lists[0]["ordered"]:
+            terms["given order"] += float(order_prior(inputs.items["given"][index]))
         return terms
 
-    def learn(self, packed: bytes, clicked: int, labels: list[bool]) -> Counter[tuple[str, ...]]:
-        """Learns that an item of a `ShownInputs` beat those with no label. Returns what to add to the counters."""
-        inputs, shown_by_us = _decode_shown(packed)
-        (logits, matrix), rivals = self.score(inputs, shown_by_us), ~np.array(labels)
-        errors = softmax(np.where(rivals | (np.arange(len(logits)) == clicked), logits, -math.inf))
-        errors[clicked] -= 1
-        counts: Counter[tuple[str, ...]] = Counter()
-        if inputs.ordered:
-            served = logits - family_terms(matrix, self._model, POSITION) if shown_by_us else logits
-            given = np.frombuffer(inputs.items, ITEM)["given"]
-            ahead = np.count_nonzero(served[rivals] > served[clicked]), np.count_nonzero(given[rivals] < given[clicked])
-            gain = round(_SCALE / (1 + int(ahead[0])) - _SCALE / (1 + int(ahead[1])))
-            counts[_GAIN], counts[_SQUARED_GAIN] = gain, gain * gain
-        self._model.learn_together(matrix.examples, errors)
-        return counts
+    def learn(self, clicks: list[ListClick]) -> dict[tuple[str, ...], int]:
+        """Learns from each click in turn. Returns what to add to the counters."""
+        packed, places, labels = zip(*clicks, strict=True)
+        inputs = ListInputs.unpacked(packed, list(map(len, labels)))
+        scores, gains = np.empty(len(inputs.items)), np.zeros(len(clicks), np.int64)
+        arrays = _Clicks(np.array(places), ragged(labels, np.bool_).values, scores, gains)
+        _learn_each(self._model.arrays, inputs, list_features(inputs), arrays)
+        return {_GAIN: int(gains.sum()), _SQUARED_GAIN: int(gains @ gains)}
 
 
 def family_terms(matrix: FeatureMatrix, model: FTRL, family: int) -> np.ndarray:
     """What one family of features adds to each example's log-odds."""
-    terms = np.zeros(len(matrix.examples.offsets))
-    _add_terms(matrix, model.arrays.weights, family, terms)
+    terms = np.empty(len(matrix.examples.offsets))
+    _fill_terms(matrix, model.arrays.weights, family, terms)
     return terms
 
 
 @kernel
-def _add_terms(matrix: FeatureMatrix, weights: np.ndarray, family: int, terms: np.ndarray) -> None:
-    features, ends, _ = matrix.examples
+def _fill_terms(matrix: FeatureMatrix, weights: np.ndarray, family: int, terms: np.ndarray) -> None:
     for example in range(len(terms)):
-        for place in range(ends[example], ends[example + 1]):
-            if matrix.families[place] == family:
-                terms[example] += weights[features[place]["hash"] & (len(weights) - 1)] * features[place]["value"]
+        terms[example] = _family_term(matrix, weights, family, example)
+
+
+@inner_kernel
+def _family_term(matrix: FeatureMatrix, weights: np.ndarray, family: int, example: int) -> float:
+    (features, ends, _), term = matrix.examples, 0.0
+    for place in range(np.uint64(ends[example]), np.uint64(ends[example + 1])):
+        if matrix.families[place] == family:
+            term += weights[features[place]["hash"] & (len(weights) - 1)] * features[place]["value"]
+    return term
+
+
+@bulk_kernel
+def _learn_each(model: FTRLArrays, inputs: ListInputs, matrix: FeatureMatrix, clicks: _Clicks) -> None:
+    (features, ends, offsets), stop = matrix.examples, 0
+    for number in range(len(inputs.lists)):
+        own, clicked = inputs.lists[number], clicks.places[number]
+        start, stop = stop, stop + own["size"]
+        examples = Examples(features, ends[start : stop + 1], offsets[start:stop])
+        scores, labels = clicks.scores[start:stop], clicks.labels[start:stop]
+        for index in range(len(scores)):
+            scores[index] = logit_of(model.weights, examples, index)
+        if own["ordered"]:
+            shown = FeatureMatrix(examples, matrix.families)
+            clicks.gains[number] = _gain(shown, model.weights, inputs.items[start:stop], scores, labels, clicked)
+        _to_errors(scores, labels, clicked)
+        step_together(model, examples, scores)
+
+
+@inner_kernel
+def _gain(
+    matrix: FeatureMatrix, weights: np.ndarray, items: np.ndarray, logits: np.ndarray, labels: np.ndarray, clicked: int
+) -> int:
+    """By how much the clicked item's reciprocal rank would have beaten the given order's."""
+    own, ours, given = logits[clicked] - _family_term(matrix, weights, POSITION, clicked), 1, 1
+    for index in range(len(items)):
+        if not labels[index]:
+            ours += logits[index] - _family_term(matrix, weights, POSITION, index) > own
+            given += items[index]["given"] < items[clicked]["given"]
+    return round(_SCALE / ours - _SCALE / given)
+
+
+@inner_kernel
+def _to_errors(scores: np.ndarray, labels: np.ndarray, clicked: int) -> None:
+    """Turns log-odds into the slopes of the softmax loss over the clicked item and those with no label."""
+    best, total = scores[clicked], 0.0
+    for index in range(len(scores)):
+        best = best if labels[index] else max(best, scores[index])
+    for index in range(len(scores)):
+        scores[index] = 0.0 if labels[index] and index != clicked else math.exp(scores[index] - best)
+        total += scores[index]
+    for index in range(len(scores)):
+        scores[index] = scores[index] / total - (index == clicked)

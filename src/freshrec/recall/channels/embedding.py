@@ -7,55 +7,53 @@ It gives that signal twice: with the popularity now, and with the root of the it
 samples, which on a quiet site is the steadier estimate. The blend learns how far to trust each.
 """
 
-import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from freshrec.core.settings import Settings
-from freshrec.online_models.counts.click_prior import SCALES, click_prior, weigh_scales
-from freshrec.online_models.counts.popularity import COLD, PopularityArrays
-from freshrec.online_models.structures.heap import EMPTY, new_heap, push
-from freshrec.online_models.structures.kernels import inner_kernel, kernel, prefetch
-from freshrec.online_models.structures.slots import NOBODY, SlotArrays, find, prefetch_key
-from freshrec.recall.candidates import SPARE, CandidateArrays, Candidates, touch
+from freshrec.online_models.counts.click_prior import SCALES, weigh_scales
+from freshrec.online_models.structures.heap import NODE
+from freshrec.online_models.structures.kernels import bulk_kernel, inner_kernel
+from freshrec.online_models.structures.slots import NOBODY
+from freshrec.recall.batch_candidates import (
+    CandidateLists,
+    Offers,
+    candidates_at,
+    eligibility_of,
+    move_offers,
+    move_signals,
+)
+from freshrec.recall.candidates import CandidateArrays, Candidates
 from freshrec.recall.channel import Channel, Signal
-from freshrec.recall.eligibility import EligibilityArrays, allows, prefetch_item
 from freshrec.recall.loaded_model import LoadedTowers
 from freshrec.recall.most_popular import most_popular
 from freshrec.recall.request import RequestContext
+from freshrec.recall.request_batch import BatchArrays, RequestBatch, request_at
 from freshrec.recall.supplied_vectors import SuppliedVectors
 from freshrec.recall.two_tower.query_tower import learned_matches
-from freshrec.recall.two_tower.space import MAX_LATE, SLIGHT, Space, SpaceArrays
-from freshrec.recall.two_tower.towers import dot
-from freshrec.recall.two_tower.user_vector import own_cells, user_inputs, user_vector
+from freshrec.recall.two_tower.signals import (
+    CHANCE,
+    NEARNESS,
+    EmbeddingView,
+    UserQuery,
+    add_new_items,
+    gather,
+    offer,
+    score,
+    widen,
+)
+from freshrec.recall.two_tower.space import SLIGHT, Space, as_queries
+from freshrec.recall.two_tower.user_vector import batch_inputs, user_inputs, user_vectors
 
 SEARCHED = {"warm": 64, "cold": 16}  # results from each index, for a short list
-LEADERS = 32  # of each half-life, scored beside them: the index knows only the popularity at its build
 MOST_SCORED = 3000  # without the index, behind a narrow filter
 DEEPER = 8  # times as many are searched where too few of the first are eligible
 COLD_SHARE = 5  # one offer in this many goes to an item with no feedback
 SUPPLIED = Signal("near in supplied embedding", likeness=1)
-_CHANCE, _LONG_RUN_CHANCE, _NEARNESS, _SUPPLIED = range(4)
+_SUPPLIED = NEARNESS + 1
 _NO_KEYS = np.zeros(0, np.uint64)
-
-
-class UserQuery(NamedTuple):
-    """What the items are scored against in one request."""
-
-    query: np.ndarray  # [1, width + 1]: the user's vector, then the weight of log popularity
-    direction: np.ndarray  # the direction of their history
-    scales: np.ndarray  # see `weigh_scales`
-    totals: np.ndarray  # the denominator of each softmax, or zero until it is known; then the best item's affinity
-
-
-class EmbeddingView(NamedTuple):
-    user: UserQuery
-    space: SpaceArrays
-    catalogue: SlotArrays
-    popularity: PopularityArrays
-    column: int
 
 
 class _Search:
@@ -86,8 +84,21 @@ class EmbeddingState(NamedTuple):
     search: _Search | None = None
 
 
+class UserQueries(NamedTuple):
+    """What the channel keeps for a batch, with a row for each request."""
+
+    first: EmbeddingView  # the view of the first request
+    queries: np.ndarray
+    directions: np.ndarray
+    is_scored: np.ndarray  # whether the towers have something to go on
+    is_searched: np.ndarray
+    found: np.ndarray  # the keys that the first index gave
+    new_items: np.ndarray  # a heap; see `gather`
+
+
 class Embedding(Channel):
     name = LoadedTowers.name
+    takes_batches = True
 
     @classmethod
     def signals(cls, settings: Settings) -> list[Signal]:
@@ -96,31 +107,22 @@ class Embedding(Channel):
         return signals if settings.embedding.enabled else []
 
     def gather(self, request: RequestContext) -> None:
-        request.channel_state[self.name], models = EmbeddingState(), self.models
-        if (served := models.attachments.get(self.name)) is None:
+        request.channel_state[self.name] = EmbeddingState()
+        if (served := self._served()) is None:
             return
-        if served.changed or served.replayed:
-            served.refresh()
         space, supplied = served.space, None if request.ordered else served.supplied
         if not len(space) or not (len(request.liked) or (served.number and request.ordered)):
             request.channel_state[self.name] = EmbeddingState(supplied)
             return
-        slots, popularity, own = models.catalogue.slots.arrays, models.popularity.arrays, own_cells(request)
-        inputs = user_inputs(space, slots.key, request, own)
-        user = UserQuery(
-            np.empty((1, space.width + 1), np.float32), inputs.direction, np.empty(SCALES + 1), np.zeros(3)
-        )
-        vector, weight = (user_vector(space, inputs), 1) if request.ordered else (inputs.direction, SLIGHT)
-        user.query[0, :-1], user.query[0, -1] = vector, weight
-        weigh_scales(popularity, models.latest, len(models.catalogue), user.scales)
-        view = EmbeddingView(user, space.arrays, slots, popularity, self.column)
+        inputs = user_inputs(space, self.models.catalogue.slots.arrays.key, request)
+        query = as_queries(user_vectors(space, inputs), 1) if request.ordered else as_queries(inputs.directions, SLIGHT)
+        view = self._view(space, query[0], inputs.directions[0])
         may_deepen = len(request.eligibility.arrays.ranges) and len(space) >= self.settings.embedding.exact_below
         # For an unknown user the most popular items are enough.
-        names = list(space.partitions) if len(request.liked) or len(own) else []
-        search = _Search(space, user.query, DEEPER if may_deepen else 1, names)
+        names = list(space.partitions) if inputs.is_known[0] else []
+        search = _Search(space, query, DEEPER if may_deepen else 1, names)
         request.channel_state[self.name] = EmbeddingState(supplied, space, view, search)
-        new_items = new_heap(SEARCHED["cold"], -math.inf)[: 0 if "warm" in space.partitions else None]
-        _gather(view, search.keys(search.first, 1), new_items, request.candidate_set.arrays)
+        gather(view, search.keys(search.first, 1), _new_items(space), request.candidate_set.arrays)
 
     def offer(self, request: RequestContext, k: int) -> None:
         """Searches deeper while too few items are eligible, and at last scores the most popular eligible items."""
@@ -131,189 +133,124 @@ class Embedding(Channel):
         if space is None:
             return
         if "warm" in space.partitions:  # or else `gather` has scored them
-            found = search.keys(search.others, 1)
-            _add_new_items(view, found, new_heap(SEARCHED["cold"], -math.inf), candidate_set.arrays)
+            add_new_items(view, search.keys(search.others, 1), np.empty(SEARCHED["cold"], NODE), candidate_set.arrays)
         first = 1 if k <= SEARCHED["warm"] else 2 + k // SEARCHED["warm"]
-        signal, cold = (_CHANCE, k // COLD_SHARE) if request.ordered else (_NEARNESS, 0)
-
-        def offer(least: int) -> bool:
-            return _offer(
-                view,
-                signal,
-                least,
-                cold,
-                new_heap(cold),
-                new_heap(k),
-                candidate_set.arrays,
-                eligibility.arrays,
-                self.bit,
-            )
-
+        signal, cold = (CHANCE, k // COLD_SHARE) if request.ordered else (NEARNESS, 0)
+        heaps = np.empty(cold, NODE), np.empty(k, NODE)
         for depth in (first, DEEPER * first):
-            if depth > first and len(eligibility.pool()) <= MOST_SCORED:
+            if depth > first and eligibility.pool_size() <= MOST_SCORED:
                 break
             if depth > 1:
-                _widen(view, search.keys(space.partitions, depth), candidate_set.arrays)
-            if offer(least=k):
+                widen(view, search.keys(space.partitions, depth), candidate_set.arrays)
+            if offer(view, signal, k, *heaps, candidate_set.arrays, eligibility.arrays, self.bit):
                 return
-        _widen(view, view.catalogue.key[most_popular(view.popularity, eligibility, MOST_SCORED)], candidate_set.arrays)
-        offer(least=0)
+        widen(view, view.catalogue.key[most_popular(view.popularity, eligibility, MOST_SCORED)], candidate_set.arrays)
+        offer(view, signal, 0, *heaps, candidate_set.arrays, eligibility.arrays, self.bit)
 
     def score(self, request: RequestContext, candidates: Candidates) -> None:
         supplied, _, view, _ = request.channel_state[self.name]
         if view is not None:
-            _score(view, candidates)
+            score(view, candidates)
         if supplied:
             candidates.signals[:, self.column + _SUPPLIED] = supplied.likeness(request.liked["slot"], candidates.slots)
+
+    def offer_each(self, batch: RequestBatch, offers: Offers, k: int) -> Offers:
+        """It offers from one search of each index, as `offer` does for a short list."""
+        offers = offers.with_room(k)
+        if kept := self._queries(batch):
+            space, users = kept
+            cold = _found(space, list(space.partitions)[1:], users.queries, users.is_searched)
+            heaps = np.empty(SEARCHED["cold"], NODE), np.empty(k // COLD_SHARE, NODE), np.empty(k, NODE)
+            _offer_each(users, batch.arrays, cold, heaps, offers, CHANCE, self.bit)
+        return offers
+
+    def describe_each(self, batch: RequestBatch, lists: CandidateLists) -> None:
+        if kept := self._queries(batch):
+            _describe_each(kept[1], lists, batch.scratch.candidate_set.arrays)
 
     def matches(self, request: RequestContext) -> tuple[np.ndarray, np.ndarray]:
         """Returns the slots that the query tower finds for a gathered request's text, and the relevance of each."""
         _, space, view, _ = request.channel_state[self.name]
         if space is None:
             return np.zeros(0, np.int32), np.zeros(0)
-        keys, relevance = learned_matches(space, request.text or "", view.user.query[0, :-1])
+        keys, relevance = learned_matches(space, request.text or "", view.user.query[:-1])
         slots = self.models.catalogue.slots.find(keys)
         return slots[slots != NOBODY], relevance[slots != NOBODY]
 
+    def _served(self) -> LoadedTowers | None:
+        served = self.models.attachments.get(self.name)
+        if served and (served.changed or served.replayed):
+            served.refresh()
+        return served
+
+    def _view(self, space: Space, query: np.ndarray, direction: np.ndarray) -> EmbeddingView:
+        models, user = self.models, UserQuery(query, direction, np.empty(SCALES + 1), np.empty(3))
+        weigh_scales(models.popularity.arrays, models.latest, len(models.catalogue), user.scales)
+        return EmbeddingView(user, space.arrays, models.catalogue.slots.arrays, models.popularity.arrays, self.column)
+
+    def _queries(self, batch: RequestBatch) -> tuple[Space, UserQueries] | None:
+        """Runs the user tower and the first search for all requests at once, on first use."""
+        if self.name not in batch.channel_state and (served := self._served()) and len(space := served.space):
+            is_scored = (batch.arrays.requests["liked"] > 0) | (served.number > 0)
+            inputs = batch_inputs(space, self.models.catalogue.slots.arrays.key, batch)
+            queries, is_searched = as_queries(user_vectors(space, inputs), 1), is_scored & inputs.is_known
+            found = _found(space, list(space.partitions)[:1], queries, is_searched)
+            view = self._view(space, queries[0], inputs.directions[0])
+            users = UserQueries(view, queries, inputs.directions, is_scored, is_searched, found, _new_items(space))
+            batch.channel_state[self.name] = space, users
+        return batch.channel_state.setdefault(self.name, None)
+
+
+def _new_items(space: Space) -> np.ndarray:
+    return np.empty(0 if "warm" in space.partitions else SEARCHED["cold"], NODE)
+
+
+def _found(space: Space, names: list[str], queries: np.ndarray, is_searched: np.ndarray) -> np.ndarray:
+    """The keys that an index gives for each query, if there is one of these."""
+    found = np.zeros((len(queries), sum(SEARCHED[name] for name in names)), np.uint64)
+    if names and is_searched.any():
+        index, keys = space.partitions[names[0]]
+        found[is_searched] = keys[index.search(queries[is_searched], found.shape[1])]
+    return found
+
 
 @inner_kernel
-def _prefetch_item(view: EmbeddingView, slot: int) -> None:
-    row = find(view.space.slots, view.catalogue.key[slot])
-    prefetch(view.popularity.levels, slot)
-    prefetch(view.space.clicks, row)
-    for column in range(0, len(view.user.direction), 16):  # a cache line at a time
-        prefetch(view.space.vectors[row], column)
-    prefetch(view.space.vectors, row + 1)
+def _gathered(users: UserQueries, number: int, candidate_set: CandidateArrays) -> EmbeddingView:
+    common = users.first
+    user = UserQuery(users.queries[number], users.directions[number], common.user.scales, common.user.totals)
+    view = EmbeddingView(user, common.space, common.catalogue, common.popularity, common.column)
+    gather(
+        view, users.found[number, : users.found.shape[1] * users.is_searched[number]], users.new_items, candidate_set
+    )
+    return view
 
 
-@inner_kernel
-def _fill_signals(view: EmbeddingView, slot: int, signals: np.ndarray) -> None:
-    """The chance is above zero, so zero in the candidate set means that an item is not yet scored."""
-    row = find(view.space.slots, view.catalogue.key[slot])
-    user, vector = view.user, view.space.vectors[row]
-    affinity = nearness = square = np.float32(0)
-    for column in range(len(vector)):
-        affinity += vector[column] * user.query[0, column]
-        nearness += vector[column] * user.direction[column]
-        square += vector[column] * vector[column]
-    lift = math.exp(np.float32(min(max(affinity - user.totals[-1], -40.0), 20.0)))
-    cosine = max(float(nearness), 0.0) / math.sqrt(square + 1e-12)
-    signals[_CHANCE] = _share(click_prior(view.popularity, user.scales, slot) * lift, user.totals[_CHANCE])
-    signals[_LONG_RUN_CHANCE] = _share(math.sqrt(view.space.clicks[row] + 0.3) * lift, user.totals[_LONG_RUN_CHANCE])
-    signals[_NEARNESS] = cosine**3
-
-
-@inner_kernel
-def _share(odds: float, total: float) -> float:
-    return odds / (odds + total) if total else odds
-
-
-@inner_kernel
-def _score_once(view: EmbeddingView, slot: int, candidate_set: CandidateArrays) -> None:
-    row = touch(candidate_set, slot)
-    if row != SPARE and candidate_set.signals[row, view.column] == 0:
-        _fill_signals(view, slot, candidate_set.signals[row, view.column :])
-
-
-@kernel
-def _widen(view: EmbeddingView, keys: np.ndarray, candidate_set: CandidateArrays) -> None:
-    for place, key in enumerate(keys):
-        if place % 64 == 0:
-            for coming in keys[place : place + 64]:
-                prefetch_key(view.catalogue, coming)
-                prefetch_key(view.space.slots, coming)
-            for coming in keys[place : place + 64]:
-                _prefetch_item(view, find(view.catalogue, coming))
-        _score_once(view, find(view.catalogue, key), candidate_set)
-
-
-@kernel
-def _gather(view: EmbeddingView, keys: np.ndarray, new_items: np.ndarray, candidate_set: CandidateArrays) -> None:
-    """The softmax is over the index's results and the leaders. A young site has few, so it adds a heap of new items."""
-    space, signals = view.space, candidate_set.signals[:, view.column :]
-    best = keys[0] if len(keys) else view.catalogue.key[view.popularity.leaders[SCALES - 1, 0]]
-    view.user.totals[-1] = dot(space.vectors[find(space.slots, best)], view.user.query[0])  # so that no lift overflows
-    _widen(view, keys, candidate_set)
-    if len(new_items):
-        _add_new_items(view, keys[:0], new_items, candidate_set)
-    for scale in range(SCALES):
-        for slot in view.popularity.leaders[scale, :LEADERS]:
-            if candidate_set.row_of[slot] == SPARE:
-                _prefetch_item(view, slot)
-        for rank in range(LEADERS):
-            _score_once(view, view.popularity.leaders[scale, rank], candidate_set)
-    for signal in (_CHANCE, _LONG_RUN_CHANCE):
-        total = 0.0
-        for row in range(1, candidate_set.size[0]):
-            total += signals[row, signal]
-        view.user.totals[signal] = total = total or 1.0
-        for row in range(1, candidate_set.size[0]):
-            signals[row, signal] /= total
-
-
-@kernel
-def _add_new_items(view: EmbeddingView, keys: np.ndarray, heap: np.ndarray, candidate_set: CandidateArrays) -> None:
-    """Scores these items, and the best of those that were embedded after the index was built."""
-    space = view.space
-    _widen(view, keys, candidate_set)
-    for turn in range(min(space.late_count[0], MAX_LATE)):
-        affinity = dot(space.vectors[space.late[turn]], view.user.query[0])
-        if affinity > heap[0]["score"]:
-            push(heap, affinity, space.late[turn])
-    for place in range(len(heap)):
-        if heap[place]["id"] != EMPTY:
-            _score_once(view, find(view.catalogue, space.slots.key[heap[place]["id"]]), candidate_set)
-
-
-@kernel
-def _offer(
-    view: EmbeddingView,
+@bulk_kernel
+def _offer_each(
+    users: UserQueries,
+    batch: BatchArrays,
+    cold: np.ndarray,
+    heaps: tuple[np.ndarray, np.ndarray, np.ndarray],
+    offers: Offers,
     signal: int,
-    least: int,
-    cold: int,
-    coldest: np.ndarray,
-    best: np.ndarray,
-    candidate_set: CandidateArrays,
-    eligibility: EligibilityArrays,
     bit: int,
-) -> bool:
-    """Offers up to `cold` items with no feedback, then the best others. Offers nothing unless there are `least`."""
-    allowed = 0
-    for row in range(1, candidate_set.size[0]):
-        prefetch_item(eligibility, candidate_set.slots[min(row + 16, candidate_set.size[0] - 1)])
-        slot, score = candidate_set.slots[row], candidate_set.signals[row, view.column + signal]
-        if candidate_set.signals[row, view.column] > 0 and allows(eligibility, slot):
-            allowed += 1
-            if cold and view.popularity.levels[slot, -1] == COLD and score > coldest[0]["score"]:
-                push(coldest, score, row)
-    if allowed < least:
-        return False
-    for place in range(len(coldest)):
-        if coldest[place]["id"] != EMPTY:
-            push(best, math.inf, coldest[place]["id"])
-            candidate_set.offers[coldest[place]["id"]] |= bit
-    for row in range(1, candidate_set.size[0]):
-        score = candidate_set.signals[row, view.column + signal]
-        if (
-            score > best[0]["score"]
-            and not candidate_set.offers[row] & bit
-            and allows(eligibility, candidate_set.slots[row])
-        ):
-            push(best, score, row)
-    for place in range(len(best)):
-        if best[place]["id"] != EMPTY:
-            candidate_set.offers[best[place]["id"]] |= bit
-    return True
+) -> None:
+    (new_items, coldest, best), candidate_set = heaps, offers.candidate_set
+    for number in range(len(users.queries)):
+        if users.is_scored[number]:
+            view = _gathered(users, number, candidate_set)
+            if not len(users.new_items):
+                add_new_items(view, cold[number, : cold.shape[1] * users.is_searched[number]], new_items, candidate_set)
+            eligibility = eligibility_of(offers, request_at(batch, number), number)
+            offers.is_short[number] = not offer(view, signal, len(best), coldest, best, candidate_set, eligibility, bit)
+            move_offers(offers, number)
 
 
-@kernel
-def _score(view: EmbeddingView, candidates: Candidates) -> None:
-    for slot in candidates.slots:
-        prefetch_key(view.space.slots, view.catalogue.key[slot])
-    for index, slot in enumerate(candidates.slots):
-        if candidates.signals[index, view.column + _CHANCE] == 0:
-            _prefetch_item(view, slot)
-    for index in range(len(candidates.slots)):
-        signals = candidates.signals[index, view.column :]
-        if signals[_CHANCE] == 0:
-            _fill_signals(view, candidates.slots[index], signals)
+@bulk_kernel
+def _describe_each(users: UserQueries, lists: CandidateLists, candidate_set: CandidateArrays) -> None:
+    for number in range(len(users.queries)):
+        candidates = candidates_at(lists, number)
+        if users.is_scored[number] and len(candidates.slots):
+            view = _gathered(users, number, candidate_set)
+            move_signals(candidate_set, candidates, view.column, NEARNESS + 1)
+            score(view, candidates)

@@ -49,6 +49,7 @@ class Fresh(Channel):
     name = "fresh"
     by_default = False
     is_padded = False
+    takes_batches = True  # it has signals only for the items that it offers
 
     @classmethod
     def signals(cls, settings: Settings) -> list[Signal]:

@@ -19,10 +19,20 @@ from freshrec.core.settings import Settings
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.decayed_rows import Decay, cell_of, share_scales
-from freshrec.online_models.structures.kernels import inner_kernel, kernel, prefetch
-from freshrec.recall.candidates import SPARE, CandidateArrays, touch
+from freshrec.online_models.structures.heap import new_heap, reset
+from freshrec.online_models.structures.kernels import bulk_kernel, inner_kernel, kernel, prefetch
+from freshrec.recall.batch_candidates import (
+    CandidateLists,
+    Offers,
+    candidates_at,
+    eligibility_of,
+    move_offers,
+    move_signals,
+)
+from freshrec.recall.candidates import SPARE, CandidateArrays, offer_best, touch
 from freshrec.recall.channel import Channel, Signal
 from freshrec.recall.request import RequestContext
+from freshrec.recall.request_batch import BatchArrays, RequestBatch, request_at
 
 PRIOR_PAIRS = 1.0  # added to a row's total, so that one stray pair is not a certainty
 FOLLOWED_ITEMS = 5
@@ -42,6 +52,7 @@ class CooccurrenceView(NamedTuple):
 
 class ItemCF(Channel):
     name = "itemcf"
+    takes_batches = True
 
     @classmethod
     def signals(cls, settings: Settings) -> list[Signal]:
@@ -60,6 +71,14 @@ class ItemCF(Channel):
     def gather(self, request: RequestContext) -> None:
         if len(request.liked):
             _gather(_view(self.models), request.liked, request.ordered, request.candidate_set.arrays, self.column)
+
+    def offer_each(self, batch: RequestBatch, offers: Offers, k: int) -> Offers:
+        offers = offers.with_room(k)
+        _offer_each(_view(self.models), batch.arrays, self._shares, new_heap(k), offers, self.column, self.bit)
+        return offers
+
+    def describe_each(self, batch: RequestBatch, lists: CandidateLists) -> None:
+        _describe_each(_view(self.models), batch.arrays, lists, batch.scratch.candidate_set.arrays, self.column)
 
 
 def similarities(models: SharedModels, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -173,3 +192,33 @@ def _gather(
         target = _target_scale(view, candidate_set.slots[row], epoch)
         own[row, _SIMILAR] *= target
         own[row, _NEAR_SIMILAR] *= target
+
+
+@bulk_kernel
+def _offer_each(
+    view: CooccurrenceView,
+    batch: BatchArrays,
+    shares: np.ndarray,
+    heap: np.ndarray,
+    offers: Offers,
+    column: int,
+    bit: int,
+) -> None:
+    for number in range(len(batch.requests)):
+        request = request_at(batch, number)
+        if len(request.liked):
+            _gather(view, request.liked, request.ordered, offers.candidate_set, column)
+            reset(heap, 0.0)
+            offer_best(offers.candidate_set, shares, column, heap, eligibility_of(offers, request, number), bit)
+            move_offers(offers, number)
+
+
+@bulk_kernel
+def _describe_each(
+    view: CooccurrenceView, batch: BatchArrays, lists: CandidateLists, candidate_set: CandidateArrays, column: int
+) -> None:
+    for number in range(len(batch.requests)):
+        request, candidates = request_at(batch, number), candidates_at(lists, number)
+        if len(request.liked) and len(candidates.slots):
+            _gather(view, request.liked, request.ordered, candidate_set, column)
+            move_signals(candidate_set, candidates, column, _AGREEMENT + 1)

@@ -28,6 +28,7 @@ class Rate(Channel):
 
     name = "rate"
     by_default = False
+    takes_batches = True  # it has signals only for the items that it offers
 
     @classmethod
     def signals(cls, settings: Settings) -> list[Signal]:

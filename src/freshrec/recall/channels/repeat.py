@@ -9,9 +9,15 @@ from freshrec.core.settings import Settings
 from freshrec.core.times import DAY
 from freshrec.online_models.structures.kernels import kernel
 from freshrec.online_models.users.profile import ResolvedHistory
+from freshrec.recall.batch_candidates import (
+    CandidateLists,
+    candidates_at,
+    move_signals,
+)
 from freshrec.recall.candidates import CandidateArrays, touch
 from freshrec.recall.channel import Channel, Signal
 from freshrec.recall.request import RequestContext
+from freshrec.recall.request_batch import BatchArrays, RequestBatch, request_at
 
 HALF_LIFE = 90 * DAY
 
@@ -22,6 +28,7 @@ class Repeat(Channel):
     name = "repeat"
     by_default = False
     is_padded = False
+    takes_batches = True
 
     @classmethod
     def signals(cls, settings: Settings) -> list[Signal]:
@@ -30,6 +37,9 @@ class Repeat(Channel):
     def gather(self, request: RequestContext) -> None:
         if len(request.taken.slots):
             _gather(request.taken, request.candidate_set.arrays, self.column)
+
+    def describe_each(self, batch: RequestBatch, lists: CandidateLists) -> None:
+        _describe_each(batch.arrays, lists, batch.scratch.candidate_set.arrays, self.column)
 
 
 @kernel
@@ -42,3 +52,12 @@ def _gather(history: ResolvedHistory, candidate_set: CandidateArrays, column: in
         if weight > 0:
             share = weight / (1 + abs(history.ages[place] - newest) / HALF_LIFE) / total
             candidate_set.signals[touch(candidate_set, history.slots[place]), column] += share
+
+
+@kernel
+def _describe_each(batch: BatchArrays, lists: CandidateLists, candidate_set: CandidateArrays, column: int) -> None:
+    for number in range(len(batch.requests)):
+        taken, candidates = request_at(batch, number).taken, candidates_at(lists, number)
+        if len(taken.slots) and len(candidates.slots):
+            _gather(taken, candidate_set, column)
+            move_signals(candidate_set, candidates, column, 1)

@@ -13,29 +13,39 @@ import numpy as np
 
 from freshrec.core.settings import Settings
 from freshrec.core.times import format_duration
+from freshrec.online_models.catalogue.postings import PostingArrays
 from freshrec.online_models.structures.arena import ArenaArrays, prefetch_rows
-from freshrec.online_models.structures.heap import EMPTY, new_heap, push
-from freshrec.online_models.structures.kernels import inner_kernel, kernel, rough_log2
-from freshrec.online_models.users.profile import FIRST_WINDOW, LIKED, ProfileArrays
+from freshrec.online_models.structures.heap import EMPTY, NODE, push, reset
+from freshrec.online_models.structures.kernels import bulk_kernel, inner_kernel, kernel, rough_log2
+from freshrec.online_models.users.profile import FIRST_WINDOW, LIKED, Profile, ProfileArrays, build_profile
+from freshrec.recall.batch_candidates import (
+    CandidateLists,
+    Offers,
+    candidates_at,
+    eligibility_of,
+    move_offers,
+)
 from freshrec.recall.candidates import CandidateArrays, Candidates, mark_all
 from freshrec.recall.channel import Channel, Signal
 from freshrec.recall.eligibility import EligibilityArrays, allows
 from freshrec.recall.request import RequestContext
+from freshrec.recall.request_batch import BatchArrays, RequestBatch, request_at
 
 SEARCHED_TAGS = 8
-SEARCHED_ITEMS = 100  # the newest of each tag; more when few of those are eligible
+SEARCHED_ITEMS, MOST_SEARCHED = 100, 1600  # the newest of each tag; more when few of those are eligible
 _SHARE, _OVERLAP = 0, 1  # the overlap with each time window follows
 
 
 class TagView(NamedTuple):
     profile: ProfileArrays
     fields: ArenaArrays
-    tag_sizes: np.ndarray
+    postings: PostingArrays
     items: int
 
 
 class Tags(Channel):
     name = "tags"
+    takes_batches = True
 
     @classmethod
     def signals(cls, settings: Settings) -> list[Signal]:
@@ -47,39 +57,52 @@ class Tags(Channel):
         ]
 
     def gather(self, request: RequestContext) -> None:
-        fields = self.models.fields
-        request.profile.build(request.taken, fields)
-        request.channel_state[self.name] = TagView(
-            request.profile.arrays, fields.cells.arrays, fields.tag_sizes, len(self.models.catalogue)
-        )
+        request.profile.build(request.taken, self.models.fields)
+        request.channel_state[self.name] = self._view(request.profile)
 
     def offer(self, request: RequestContext, k: int) -> None:
         candidate_set, eligibility = request.candidate_set, request.eligibility
         if not request.profile.arrays.size[0]:
             return
-        view, strongest = request.channel_state[self.name], new_heap(SEARCHED_TAGS)
-        _pick_tags(view, strongest)
-        postings = [self.models.fields.postings[tag] for _, tag in sorted(strongest.tolist()) if tag != EMPTY]
-        depth = max(SEARCHED_ITEMS, k)
-        while postings:
-            slots = np.frombuffer(b"".join([each[-depth:].data for each in postings]), np.int32)
-            is_all = len(slots) > SEARCHED_TAGS * max(SEARCHED_ITEMS, k) and len(eligibility.pool()) < len(slots)
-            slots = eligibility.pool() if is_all else np.sort(eligibility.screened(slots))
-            offered = _offer(view, slots, new_heap(k), candidate_set.arrays, eligibility.arrays, self.bit)
-            if is_all or offered >= k or depth >= min(max(map(len, postings)), 16 * SEARCHED_ITEMS):
+        view, depth = request.channel_state[self.name], max(SEARCHED_ITEMS, k)
+        while True:
+            slots = np.empty(SEARCHED_TAGS * depth, np.int32)
+            size, has_more = _list_newest(view, np.empty(SEARCHED_TAGS, NODE), slots)
+            is_all = size > SEARCHED_TAGS * max(SEARCHED_ITEMS, k) and eligibility.pool_size() < size
+            slots = eligibility.pool() if is_all else np.sort(eligibility.screened(slots[:size]))
+            offered = _offer(view, slots, np.empty(k, NODE), candidate_set.arrays, eligibility.arrays, self.bit)
+            if is_all or offered >= k or not has_more:
                 return
             depth *= 4
 
     def score(self, request: RequestContext, candidates: Candidates) -> None:
         if request.profile.arrays.size[0]:
-            totals = np.zeros(request.profile.arrays.amounts.shape[1])
+            totals = np.empty(request.profile.arrays.amounts.shape[1])
             _score(request.channel_state[self.name], candidates, self.column, totals)
+
+    def offer_each(self, batch: RequestBatch, offers: Offers, k: int) -> Offers:
+        offers, view = offers.with_room(k), self._view(batch.scratch.profile)
+        if self.models.fields.tags:
+            slots = np.zeros((len(batch), SEARCHED_TAGS * max(SEARCHED_ITEMS, k)), np.int32)
+            _list_for_each(view, batch.arrays, np.empty(SEARCHED_TAGS, NODE), slots, offers.is_short)
+            slots.sort()
+            _offer_each(view, batch.arrays, slots, np.empty(k, NODE), offers, self.bit)
+        return offers
+
+    def describe_each(self, batch: RequestBatch, lists: CandidateLists) -> None:
+        if self.models.fields.tags:
+            view = self._view(batch.scratch.profile)
+            _describe_each(view, batch.arrays, lists, self.column, np.empty(view.profile.amounts.shape[1]))
+
+    def _view(self, profile: Profile) -> TagView:
+        fields = self.models.fields
+        return TagView(profile.arrays, fields.cells.arrays, fields.postings.arrays, len(self.models.catalogue))
 
 
 @inner_kernel
 def _rarity(view: TagView, tag: int) -> float:
     """Inverse document frequency. A tag on one item alone leads nowhere."""
-    return rough_log2(1 + view.items / view.tag_sizes[tag]) if view.tag_sizes[tag] > 1 else 0.0
+    return rough_log2(1 + view.items / view.postings.sizes[tag]) if view.postings.sizes[tag] > 1 else 0.0
 
 
 @inner_kernel
@@ -89,11 +112,22 @@ def _interest(view: TagView, tag: int) -> float:
 
 
 @kernel
-def _pick_tags(view: TagView, heap: np.ndarray) -> None:
+def _list_newest(view: TagView, heap: np.ndarray, slots: np.ndarray) -> tuple[int, bool]:
+    """Lists the newest items of the strongest tags. Returns their number, and whether there are more."""
+    reset(heap, 0.0)
     for tag in view.profile.tags[: view.profile.size[0]]:
         interest = _interest(view, tag)
         if interest > heap[0]["score"]:
             push(heap, interest, tag)
+    postings, depth, size, has_more = view.postings, len(slots) // len(heap), 0, False
+    for place in range(len(heap)):
+        if heap[place]["id"] != EMPTY:
+            start, length = postings.starts[heap[place]["id"]], postings.sizes[heap[place]["id"]]
+            has_more |= depth < min(length, MOST_SEARCHED)
+            for slot in postings.cells[start + max(length - depth, 0) : start + length]:
+                slots[size] = slot
+                size += 1
+    return size, has_more
 
 
 @kernel
@@ -105,6 +139,8 @@ def _offer(
     eligibility: EligibilityArrays,
     bit: int,
 ) -> int:
+    """`slots` are sorted, so repeats are adjacent. It goes backwards, so that among equals the newest win."""
+    reset(heap, 0.0)
     for place in range(len(slots) - 1, -1, -1):
         prefetch_rows(view.fields, slots, place, -1)
         slot, match = slots[place], 0.0
@@ -123,6 +159,7 @@ def _offer(
 def _score(view: TagView, candidates: Candidates, column: int, totals: np.ndarray) -> None:
     """An overlap is the part of a column of the profile, weighted by rarity, that lies on the item's tags."""
     amounts = view.profile.amounts
+    totals.fill(0)
     for tag in view.profile.tags[: view.profile.size[0]]:
         rarity = _rarity(view, tag)
         for bucket in range(len(totals)):
@@ -136,7 +173,41 @@ def _score(view: TagView, candidates: Candidates, column: int, totals: np.ndarra
                 rarity = _rarity(view, tag)
                 overlap = amounts[tag, LIKED] * rarity / (totals[LIKED] + 1e-9)
                 signals[_OVERLAP] += overlap
-                signals[_SHARE] += overlap / view.tag_sizes[tag]
+                signals[_SHARE] += overlap / view.postings.sizes[tag]
                 for bucket in range(FIRST_WINDOW, len(totals)):
                     signal = _OVERLAP + 1 + bucket - FIRST_WINDOW
                     signals[signal] += amounts[tag, bucket] * rarity / (totals[bucket] + 1e-9)
+
+
+@bulk_kernel
+def _list_for_each(
+    view: TagView, batch: BatchArrays, heap: np.ndarray, slots: np.ndarray, has_more: np.ndarray
+) -> None:
+    for number in range(len(batch.requests)):
+        build_profile(view.profile, request_at(batch, number).taken, view.fields)
+        has_more[number] = _list_newest(view, heap, slots[number])[1]
+
+
+@bulk_kernel
+def _offer_each(
+    view: TagView, batch: BatchArrays, slots: np.ndarray, heap: np.ndarray, offers: Offers, bit: int
+) -> None:
+    """`is_short` starts as whether each request could go deeper."""
+    for number in range(len(batch.requests)):
+        if slots[number, -1]:
+            request = request_at(batch, number)
+            build_profile(view.profile, request.taken, view.fields)
+            eligibility = eligibility_of(offers, request, number)
+            offers.is_short[number] &= _offer(view, slots[number], heap, offers.candidate_set, eligibility, bit) < len(
+                heap
+            )
+            move_offers(offers, number)
+
+
+@bulk_kernel
+def _describe_each(view: TagView, batch: BatchArrays, lists: CandidateLists, column: int, totals: np.ndarray) -> None:
+    for number in range(len(batch.requests)):
+        taken, candidates = request_at(batch, number).taken, candidates_at(lists, number)
+        if len(taken.slots) and len(candidates.slots):
+            build_profile(view.profile, taken, view.fields)
+            _score(view, candidates, column, totals)

@@ -4,15 +4,20 @@ signal(j) = how far the cosine of j with the mean of the user's items is above t
 """
 
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
 from freshrec.core.settings import Settings
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.vector_table import VectorTable
+from freshrec.recall.batch_candidates import (
+    CandidateLists,
+)
 from freshrec.recall.candidates import Candidates
 from freshrec.recall.channel import Channel, Signal
 from freshrec.recall.request import RequestContext
+from freshrec.recall.request_batch import RequestBatch
 from freshrec.recall.text.encoders import TextEncoders
 from freshrec.recall.vector_search import VectorSearch
 
@@ -25,6 +30,7 @@ class Text(Channel):
 
     name = TextEncoders.name
     by_default = False
+    takes_batches = True
 
     def __init__(self, models: SharedModels, settings: Settings, column: int, bit: int) -> None:
         super().__init__(models, settings, column, bit)
@@ -43,6 +49,14 @@ class Text(Channel):
     def score(self, request: RequestContext, candidates: Candidates) -> None:
         if serving := self.models.text_vectors.serving:
             candidates.signals[:, self.column] = serving.table.likeness(request.liked["slot"], candidates.slots)
+
+    def describe_each(self, batch: RequestBatch, lists: CandidateLists) -> None:
+        if serving := self.models.text_vectors.serving:
+            slots, signals, _ = lists.candidates
+            for number, (start, stop) in enumerate(pairwise(lists.ends.tolist())):
+                if start < stop:
+                    liked = batch.liked(number)["slot"]
+                    signals[start:stop, self.column] = serving.table.likeness(liked, slots[start:stop])
 
     def matches(self, request: RequestContext) -> tuple[np.ndarray, np.ndarray]:
         """Returns the eligible slots that mean much the same as the request's text, and a similarity up to 1."""

@@ -7,29 +7,46 @@ There is a signal for each half-life, and a fast and a slow one within the user'
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from freshrec.core.settings import Settings
 from freshrec.core.times import format_duration
-from freshrec.online_models.counts.cohorts import CohortArrays, context_cohorts, phase_cohort
+from freshrec.online_models.counts.cohorts import CohortArrays, phase_cohort
 from freshrec.online_models.counts.popularity import COLD, HALF_LIVES, LEADERS, PopularityArrays
 from freshrec.online_models.structures.decayed_rows import cell_of, share_scales
-from freshrec.online_models.structures.heap import new_heap, push
-from freshrec.online_models.structures.kernels import kernel
+from freshrec.online_models.structures.heap import NODE, push, reset
+from freshrec.online_models.structures.kernels import bulk_kernel, inner_kernel, kernel
 from freshrec.online_models.structures.slots import NOBODY, find
+from freshrec.recall.batch_candidates import (
+    CandidateLists,
+    Offers,
+    candidates_at,
+    eligibility_of,
+    move_offers,
+)
 from freshrec.recall.candidates import CandidateArrays, Candidates, mark, mark_all
 from freshrec.recall.channel import Channel, Signal
 from freshrec.recall.eligibility import EligibilityArrays, allows
 from freshrec.recall.most_popular import most_popular
 from freshrec.recall.request import RequestContext
+from freshrec.recall.request_batch import BatchArrays, RequestBatch, request_at
 
 PRIOR_CLICKS = 10.0  # added to every total, so that a short half-life says little on a quiet site
 _PHASE, _CONTEXT, _POPULARITY = 0, 2, 4
 
 
+class TrendingView(NamedTuple):
+    popularity: PopularityArrays
+    cohorts: CohortArrays
+    keys: np.ndarray  # of the item in each slot
+    latest: float
+
+
 class Trending(Channel):
     name = "trending"
+    takes_batches = True
 
     @classmethod
     def signals(cls, settings: Settings) -> list[Signal]:
@@ -38,29 +55,68 @@ class Trending(Channel):
         popularity = [Signal(f"heat {format_duration(life)}", share=0.02, likeness=1e-4) for life in HALF_LIVES]
         return phase + context + popularity
 
-    def gather(self, request: RequestContext) -> None:
-        cohorts = context_cohorts(request.context, request.user_state.fields)
-        request.channel_state[self.name] = np.array(cohorts, np.uint64)
-
     def offer(self, request: RequestContext, k: int) -> None:
-        candidate_set, eligibility = request.candidate_set, request.eligibility
-        popularity, contexts = self.models.popularity.arrays, request.channel_state[self.name]
-        if len(contexts):
-            cohorts, heap = self.models.cohorts.arrays, new_heap(k)
-            _offer_from_contexts(
-                cohorts, contexts, self.models.latest, heap, candidate_set.arrays, eligibility.arrays, self.bit
-            )
-        if _offer_leaders(popularity, candidate_set.arrays, eligibility.arrays, k, self.bit) < k:
-            candidate_set.offer(most_popular(popularity, eligibility, k), eligibility.arrays, self.bit)
+        candidate_set, eligibility, view = request.candidate_set, request.eligibility, self._view()
+        if _offer(view, request.cohorts, np.empty(k, NODE), candidate_set.arrays, eligibility.arrays, self.bit) < k:
+            candidate_set.offer(most_popular(view.popularity, eligibility, k), eligibility.arrays, self.bit)
 
     def score(self, request: RequestContext, candidates: Candidates) -> None:
-        models, contexts = self.models, request.channel_state[self.name]
-        keys, latest = models.catalogue.slots.arrays.key, models.latest
-        _score_cohorts(models.cohorts.arrays, request.phase, contexts, keys, latest, candidates, self.column)
-        _score_popularity(models.popularity.arrays, latest, candidates, self.column + _POPULARITY)
+        _score(self._view(), request.phase, request.cohorts, candidates, self.column)
+
+    def offer_each(self, batch: RequestBatch, offers: Offers, k: int) -> Offers:
+        offers = offers.with_room(k * (len(HALF_LIVES) + 1))
+        _offer_each(self._view(), batch.arrays, np.empty(k, NODE), offers, self.bit)
+        return offers
+
+    def describe_each(self, batch: RequestBatch, lists: CandidateLists) -> None:
+        _describe_each(self._view(), batch.arrays, lists, self.column)
+
+    def _view(self) -> TrendingView:
+        models = self.models
+        keys = models.catalogue.slots.arrays.key
+        return TrendingView(models.popularity.arrays, models.cohorts.arrays, keys, models.latest)
 
 
 @kernel
+def _offer(
+    view: TrendingView,
+    contexts: np.ndarray,
+    heap: np.ndarray,
+    candidate_set: CandidateArrays,
+    eligibility: EligibilityArrays,
+    bit: int,
+) -> int:
+    """Offers as many items from each source as the heap holds. Returns the most leaders that any half-life had."""
+    reset(heap, 0.0)
+    _offer_from_contexts(view.cohorts, contexts, view.latest, heap, candidate_set, eligibility, bit)
+    return _offer_leaders(view.popularity, candidate_set, eligibility, len(heap), bit)
+
+
+@kernel
+def _score(view: TrendingView, phase: int, contexts: np.ndarray, candidates: Candidates, column: int) -> None:
+    _score_cohorts(view.cohorts, phase, contexts, view.keys, view.latest, candidates, column)
+    _score_popularity(view.popularity, view.latest, candidates, column + _POPULARITY)
+
+
+@bulk_kernel
+def _offer_each(view: TrendingView, batch: BatchArrays, heap: np.ndarray, offers: Offers, bit: int) -> None:
+    for number in range(len(batch.requests)):
+        request = request_at(batch, number)
+        eligibility = eligibility_of(offers, request, number)
+        offers.is_short[number] = _offer(view, request.cohorts, heap, offers.candidate_set, eligibility, bit) < len(
+            heap
+        )
+        move_offers(offers, number)
+
+
+@bulk_kernel
+def _describe_each(view: TrendingView, batch: BatchArrays, lists: CandidateLists, column: int) -> None:
+    for number in range(len(batch.requests)):
+        request = request_at(batch, number)
+        _score(view, request.phase, request.cohorts, candidates_at(lists, number), column)
+
+
+@inner_kernel
 def _offer_leaders(
     popularity: PopularityArrays, candidate_set: CandidateArrays, eligibility: EligibilityArrays, k: int, bit: int
 ) -> int:
@@ -77,7 +133,7 @@ def _offer_leaders(
     return most
 
 
-@kernel
+@inner_kernel
 def _offer_from_contexts(
     cohorts: CohortArrays,
     contexts: np.ndarray,
@@ -99,7 +155,7 @@ def _offer_from_contexts(
     mark_all(heap, candidate_set, bit)
 
 
-@kernel
+@inner_kernel
 def _score_popularity(popularity: PopularityArrays, latest: float, candidates: Candidates, column: int) -> None:
     for scale in range(len(HALF_LIVES)):
         now = latest / HALF_LIVES[scale]
@@ -110,7 +166,7 @@ def _score_popularity(popularity: PopularityArrays, latest: float, candidates: C
                 candidates.signals[index, column + scale] = 2.0**exponent if exponent > -60 else 0
 
 
-@kernel
+@inner_kernel
 def _score_cohorts(
     cohorts: CohortArrays,
     phase: int,

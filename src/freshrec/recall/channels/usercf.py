@@ -14,12 +14,22 @@ import numpy as np
 
 from freshrec.core.settings import Settings
 from freshrec.online_models.counts.recent_users import RecentUserArrays
-from freshrec.online_models.structures.heap import EMPTY, new_heap, push
-from freshrec.online_models.structures.kernels import kernel, prefetch
+from freshrec.online_models.structures.heap import EMPTY, NODE, new_heap, push, reset
+from freshrec.online_models.structures.kernels import bulk_kernel, kernel, prefetch
 from freshrec.online_models.structures.slots import NOBODY, find
-from freshrec.recall.candidates import CandidateArrays, touch
+from freshrec.recall.batch_candidates import (
+    CandidateLists,
+    Offers,
+    candidates_at,
+    eligibility_of,
+    move_offers,
+    move_signals,
+)
+from freshrec.recall.candidates import CandidateArrays, offer_best, touch
 from freshrec.recall.channel import Channel, Signal
 from freshrec.recall.request import RequestContext
+from freshrec.recall.request_batch import BatchArrays, RequestBatch, request_at
+from freshrec.recall.scratch import Scratch
 
 COMPARED_ITEMS = 6
 MEASURES = ("jaccard", "cosine", "iif")
@@ -28,17 +38,19 @@ _FAST, _SLOW = range(2)
 
 
 class Search(NamedTuple):
-    user: np.uint64
+    users: RecentUserArrays
     measure: int
     latest: float
     fast_rate: float
     slow_rate: float
     overlap: np.ndarray  # by user; all zero between searches
     met: np.ndarray  # room for the users that share any item
+    heap: np.ndarray  # the neighbours
 
 
 class UserCF(Channel):
     name = "usercf"
+    takes_batches = True
 
     @classmethod
     def signals(cls, settings: Settings) -> list[Signal]:
@@ -46,44 +58,45 @@ class UserCF(Channel):
 
     def gather(self, request: RequestContext) -> None:
         if len(request.liked):
-            liked = request.liked[:COMPARED_ITEMS]
-            search, heap = self._search(request), new_heap(self.settings.usercf.neighbours)
-            _gather(
-                self.models.recent_users.arrays,
-                search,
-                liked,
-                request.ordered,
-                heap,
-                request.candidate_set.arrays,
-                self.column,
-            )
+            search, user = self._search(request.scratch), np.uint64(request.user_state.key)
+            _gather(search, user, request.liked, request.ordered, request.candidate_set.arrays, self.column)
+
+    def offer_each(self, batch: RequestBatch, offers: Offers, k: int) -> Offers:
+        offers = offers.with_room(k)
+        _offer_each(self._search(batch.scratch), batch.arrays, self._shares, new_heap(k), offers, self.column, self.bit)
+        return offers
+
+    def describe_each(self, batch: RequestBatch, lists: CandidateLists) -> None:
+        _describe_each(
+            self._search(batch.scratch), batch.arrays, lists, batch.scratch.candidate_set.arrays, self.column
+        )
 
     def nearest(self, request: RequestContext, liked: np.ndarray) -> dict[int, float]:
         """Returns each neighbour's similarity, by key, to the request's user, as if they had liked these items."""
-        users, heap = self.models.recent_users.arrays, new_heap(self.settings.usercf.neighbours)
-        _find_neighbours(users, self._search(request), liked, False, heap)
-        return {int(users.slots.key[user]): score for score, user in heap.tolist() if user != EMPTY}
+        search = self._search(request.scratch)
+        _find_neighbours(search, np.uint64(request.user_state.key), liked, False)
+        return {int(search.users.slots.key[user]): score for score, user in search.heap.tolist() if user != EMPTY}
 
-    def _search(self, request: RequestContext) -> Search:
-        models, capacity = self.models, self.models.recent_users.slots.capacity
-        overlap = request.scratch.array("usercf overlap", capacity, np.float32)
-        met = request.scratch.array("usercf met", capacity, np.int32)
-        measure, decay = MEASURES.index(self.settings.usercf.similarity), models.cooccurrence.decay
-        user = np.uint64(request.user_state.key)
-        return Search(user, measure, models.latest, decay.fast_rate, decay.slow_rate, overlap, met)
+    def _search(self, scratch: Scratch) -> Search:
+        models, settings, capacity = self.models, self.settings.usercf, self.models.recent_users.slots.capacity
+        overlap = scratch.array("usercf overlap", capacity, np.float32)
+        met, heap = scratch.array("usercf met", capacity, np.int32), np.empty(settings.neighbours, NODE)
+        measure, (fast_rate, slow_rate, _) = MEASURES.index(settings.similarity), models.cooccurrence.decay
+        return Search(models.recent_users.arrays, measure, models.latest, fast_rate, slow_rate, overlap, met, heap)
 
 
 @kernel
-def _find_neighbours(
-    users: RecentUserArrays, search: Search, liked: np.ndarray, ordered: bool, heap: np.ndarray
-) -> None:
+def _find_neighbours(search: Search, key: np.uint64, liked: np.ndarray, ordered: bool) -> None:
+    """Fills the heap for the user with this key."""
+    users, heap = search.users, search.heap
     rings, met, own_size = users.by_item, 0, 0.0
+    reset(heap, 0.0)
     for back in range(len(liked)):
         head = rings.heads[liked[back]["slot"]]
         for user in rings.cells[head["start"] : head["start"] + head["size"]]:
             prefetch(search.overlap, user)
             prefetch(users.people, user)
-    me = find(users.slots, search.user)
+    me = find(users.slots, key)
     for back in range(len(liked)):
         head, weight = rings.heads[liked[back]["slot"]], liked[back]["weight"] / (1 + back * ordered)
         own_size += weight
@@ -109,15 +122,10 @@ def _find_neighbours(
 
 @kernel
 def _gather(
-    users: RecentUserArrays,
-    search: Search,
-    liked: np.ndarray,
-    ordered: bool,
-    heap: np.ndarray,
-    candidate_set: CandidateArrays,
-    column: int,
+    search: Search, key: np.uint64, liked: np.ndarray, ordered: bool, candidate_set: CandidateArrays, column: int
 ) -> None:
-    _find_neighbours(users, search, liked, ordered, heap)
+    users, heap = search.users, search.heap
+    _find_neighbours(search, key, liked[:COMPARED_ITEMS], ordered)
     for place in range(len(heap)):
         prefetch(users.visits, heap[place]["id"])
     fast_total = slow_total = 0.0
@@ -137,3 +145,27 @@ def _gather(
     for row in range(1, candidate_set.size[0]):
         candidate_set.signals[row, column + _FAST] /= fast_total + 1
         candidate_set.signals[row, column + _SLOW] /= slow_total + 1
+
+
+@bulk_kernel
+def _offer_each(
+    search: Search, batch: BatchArrays, shares: np.ndarray, heap: np.ndarray, offers: Offers, column: int, bit: int
+) -> None:
+    for number in range(len(batch.requests)):
+        request = request_at(batch, number)
+        if len(request.liked):
+            _gather(search, request.user, request.liked, request.ordered, offers.candidate_set, column)
+            reset(heap, 0.0)
+            offer_best(offers.candidate_set, shares, column, heap, eligibility_of(offers, request, number), bit)
+            move_offers(offers, number)
+
+
+@bulk_kernel
+def _describe_each(
+    search: Search, batch: BatchArrays, lists: CandidateLists, candidate_set: CandidateArrays, column: int
+) -> None:
+    for number in range(len(batch.requests)):
+        request, candidates = request_at(batch, number), candidates_at(lists, number)
+        if len(request.liked) and len(candidates.slots):
+            _gather(search, request.user, request.liked, request.ordered, candidate_set, column)
+            move_signals(candidate_set, candidates, column, _SLOW + 1)

@@ -137,7 +137,9 @@ class Space:
 
 def as_queries(vectors: np.ndarray, popularity: float) -> np.ndarray:
     """`popularity` is the weight of an item's log popularity."""
-    return np.hstack([vectors, np.full((len(vectors), 1), popularity, np.float32)])
+    queries = np.empty((len(vectors), vectors.shape[1] + 1), np.float32)
+    queries[:, :-1], queries[:, -1] = vectors, popularity
+    return queries
 
 
 @kernel

@@ -3,9 +3,13 @@
 import numpy as np
 
 from freshrec.core.queries import Explanation
+from freshrec.online_models.catalogue.list_fields import ListFields
+from freshrec.online_models.structures.ragged import ends_of, joined, ragged
+from freshrec.online_models.users.history import UserHistories
 from freshrec.ranking.listwise.features import order_prior
-from freshrec.ranking.listwise.inputs import gather_inputs
+from freshrec.ranking.listwise.inputs import ListInputs, ListSources, context_labels, gather_inputs
 from freshrec.ranking.listwise.ranker import ListRanker, softmax
+from freshrec.ranking.scoring import Scored
 from freshrec.serving.lists.context import ListContext, Recalled, Scores
 from freshrec.serving.lists.explanations import explain
 
@@ -22,7 +26,7 @@ def by_list_ranker(context: ListContext, recalled: Recalled) -> Scores:
     scored = scorer.blended(context.request, candidates, recalled.keys, scorer.item_features(candidates))
     scored.list_fields = recalled.fields
     scorer.rank(scored)
-    inputs = gather_inputs(scored, scored.logits, recalled.fields, given, context.query.scenario)
+    inputs = _inputs(context, scored, recalled.fields, given)
     scores = ranker.score(inputs)
     scored.logits = scores.logits
     scorer.apply_dislikes(scored)
@@ -32,6 +36,23 @@ def by_list_ranker(context: ListContext, recalled: Recalled) -> Scores:
         return explain(scorer.models, context.request, int(candidates.slots[index]), terms)
 
     return Scores(softmax(scored.logits), explain_entry)
+
+
+def _inputs(context: ListContext, scored: Scored, fields: ListFields, given: np.ndarray | None) -> ListInputs:
+    request, state, ranked = context.request, context.request.user_state, scored.ranked
+    assert ranked is not None
+    spans, labels = np.array([[0, len(state.history)]]), context_labels(request.context, context.query.scenario)
+    histories = UserHistories(
+        np.array([state.key], np.uint64), np.array([request.now], np.float64), spans, state.history.copy()
+    )
+    shown, codes = joined([state.shown.tobytes()], np.uint64), ragged([sorted(fields.codes)], np.int64)
+    sources = ListSources(histories, context.scorer.models.kinds.weight, shown, fields.arrays, fields.rows, codes)
+    inputs = gather_inputs(ranked, ends_of([len(scored.keys)]), scored.logits, ragged([labels], np.uint64), sources)
+    if given is None:
+        inputs.lists["ordered"] = False
+    else:
+        inputs.items["given"] = given
+    return inputs
 
 
 def _as_given(given: np.ndarray) -> Scores:

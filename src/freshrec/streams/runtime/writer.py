@@ -13,6 +13,7 @@ from freshrec.core.times import HOUR
 from freshrec.engine.step import Engine
 from freshrec.engine.user_cache import Users
 from freshrec.engine.users import TABLES, StoredUser, unpack
+from freshrec.engine.windows import LIVE_WINDOW
 from freshrec.online_models.changes import AnyChange, Defined, encode_changes
 from freshrec.online_models.linear import label_join
 from freshrec.streams.runtime.staged_changes import StagedChanges
@@ -51,8 +52,8 @@ class Writer:
         engine, pages = self.engine, self._store.scan(label_join.TABLE)
         rows = {name: row for page in pages for name, row in page.items() if self._owns(label_join.user_of(name))}
         engine.users.forget()
-        engine.traffic.impressions.join.load(map(label_join.decode_row, rows.values()))
-        engine.traffic.now = max(engine.traffic.now, engine.traffic.impressions.join.latest)
+        engine.traffic.labeller.join.load(map(label_join.decode_row, rows.values()))
+        engine.traffic.now = max(engine.traffic.now, engine.traffic.labeller.join.latest)
 
     def step(self, events: list[Event], times: Sequence[float] | None = None) -> int:
         """Applies events, and returns the number of duplicates. `times` replace the wall clock's, for a replay."""
@@ -70,7 +71,8 @@ class Writer:
         if max(engine.models.latest, engine.traffic.now) > wall + HOUR:  # a clock was ahead, and has been put right
             engine.rewind(wall)
         times = [event.time or 0.0 for event in events]
-        return engine.step(events, times if max(times) <= now else [min(time, now) for time in times], wall + SKEW)
+        times = times if max(times) <= now else [min(time, now) for time in times]
+        return engine.step(events, times, wall + SKEW, LIVE_WINDOW)
 
     def _read_users(self, missing: list[str]) -> tuple[list[str], list[list[bytes | None]]]:
         """Most users that the cache lacks are new, and one look at the first table tells."""
@@ -116,7 +118,7 @@ class Writer:
         engine = self.engine
         self.stage()
         self._new_users_filled = self._new_users
-        commit.rows = self._staged_rows | {label_join.TABLE: engine.traffic.impressions.join.take_rows()}
+        commit.rows = self._staged_rows | {label_join.TABLE: engine.traffic.labeller.join.take_rows()}
         changes, self._staged_rows, self._staged_changes = self._staged_changes.all(), {}, StagedChanges()
         commit.changes, defined = encode_changes(changes), any(isinstance(change, Defined) for change in changes)
         commit.cursors = commit.cursors | {"format": str(FORMAT)}
