@@ -10,7 +10,8 @@ from freshrec.core.keys import key_of
 from freshrec.engine import feedback
 from freshrec.online_models.catalogue.word_index import WordIndex
 from freshrec.online_models.counts.popularity import Popularity
-from freshrec.ranking.scoring import Scorer
+from freshrec.ranking.blend import Blend
+from freshrec.recall.retriever import Retriever
 from freshrec.streams.runtime import embedded, lock_sharing
 from tests.support import T0, click, counters, impression, ingested, item
 
@@ -35,7 +36,12 @@ def is_bad_item(_, batch):
 FAULTS = {
     "reading feedback": (click("u", "bad", context=POISON), feedback, "context_cohorts", lambda own, _: own == POISON),
     "applying feedback": (click("u", "bad"), Popularity, "learn", is_bad_item),
-    "an impression": (impression("u", ["bad"], context=POISON), Scorer, "open_example", lambda *a: a[2].context),
+    "an impression": (
+        impression("u", ["bad"], context=POISON),
+        Retriever,
+        "open_batch",
+        lambda *a: any(event.context for event in a[2]),
+    ),
     "an item": (item("bad", **POISON), WordIndex, "update", lambda *a: a[2] == POISON),
 }
 
@@ -81,10 +87,10 @@ def test_no_stored_value_grows_with_the_batch(monkeypatch, clock):
 def test_large_baskets_let_queries_in_between_their_examples(monkeypatch):
     steps = []
     monkeypatch.setattr(lock_sharing.LockHolder, "pause", lambda _: steps.append("pause"))
-    monkeypatch.setattr(Scorer, "learn_blend", lambda *_: steps.append("example"))
+    monkeypatch.setattr(Blend, "learn", lambda *_: steps.append("example"))
     failing(monkeypatch, feedback, "context_cohorts", lambda *_: steps.append("context"))
     ingested([click(f"u{n}", None, items=list(range(1000)), context={"a": "b"}) for n in range(5)])
-    assert steps.count("context") == 5 and steps.count("example") > 2000
+    assert steps.count("context") == 5 and steps.count("example") > 100
     assert "example example" not in " ".join(steps)
 
 
@@ -116,7 +122,8 @@ def test_a_restart_changes_nothing_that_the_ranker_learns(clock, case):
         recommender.ingest(first + before)
     with Recommender("data", clock=clock) as recommender:
         recommender.ingest(after)
-        assert ranker(recommender) == pytest.approx(ranker(ingested(first + before + after, clock)))
+        (unbroken := ingested(first + before, clock)).ingest(after)
+        assert ranker(recommender) == pytest.approx(ranker(unbroken))
         assert sum(count for key, count in counters(recommender).items() if key[::2] == ("channel", "picked")) == 1
 
 

@@ -9,7 +9,7 @@ from river import optim
 
 from freshrec.core.settings.models import FTRLSettings
 from freshrec.online_models.linear.ftrl import FTRL, Examples
-from freshrec.online_models.linear.label_join import LabelJoin
+from freshrec.online_models.linear.label_join import LabelJoin, ListExamples
 
 RATES = [
     {"alpha": 0.1, "beta": 1.0, "l1": 0.0, "l2": 0.0},
@@ -115,11 +115,14 @@ def joined(clicks_after, lists=1500):
     """A list of one item each second. Every fifth draws a click, so many seconds later."""
     model = model_of(RATES[0] | {"alpha": 0.3})
     join = LabelJoin(model, wait=10)
+    features, ends, offsets = Examples.of([{1: 1.0}])
+    packed = features.tobytes(), np.diff(ends).tobytes(), offsets.tobytes()
     for now in range(lists):
         join.advance(now)
-        join.show([(1, now, 1)], Examples.of([{1: 1.0}]), np.zeros(1, bool), ["trending"], now, now)
+        join.show(ListExamples(1, now, [1], now, *packed, [False], ["trending"]), now)
         if now >= clicks_after and (now - clicks_after) % 5 == 0:
-            assert [join.click((1, now - clicks_after, 1)) for _ in range(2)] == ["trending", None]
+            assert [bool(join.click((1, now - clicks_after, 1))) for _ in range(2)] == [True, False]
+    join.train()
     return sigmoid(model.arrays.weights[1]), join
 
 

@@ -70,7 +70,7 @@ def test_a_server_computes_the_user_vector_that_training_does(similarity):
     user_state = recommender.runtime.stored_user("u5").user_state("u5", recommender.settings.limits.history)
     with recall.open(user_state, T0 + 3100, {"device": "phone"}) as request:
         recall.gather(request)
-        served = request.channel_state["embedding"].view.user.query[0, :-1]
+        served = request.channel_state["embedding"].view.user.query[:-1]
     recommender.ingest([click("u5", "other", T0 + 3100, context={"device": "phone"})])
     schedule, settings = recommender.runtime._neural.schedule, recommender.settings.embedding
     schedule._absorb()

@@ -5,20 +5,20 @@ import pytest
 
 from freshrec.core.settings import Settings
 from freshrec.core.settings.models import Limits
-from freshrec.online_models.changes import Shown
+from freshrec.online_models.changes import SHOWN_LIST, Shown, ShownLists
 from freshrec.online_models.model import Model
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.kernels import resized
 
 
 class LastShown(Model):
-    stored_name, applies = "last_shown", (Shown,)
+    stored_name, applies = "last_shown", (ShownLists,)
 
     def __init__(self, catalogue):
         self.catalogue, self.times = catalogue, np.zeros(catalogue.slots.capacity)
 
     def apply(self, change):
-        self.times[self.catalogue.find(change.items)] = change.time
+        self.times[self.catalogue.find(change.items)] = np.frombuffer(change.lists, SHOWN_LIST)["time"]
 
     def keep(self, stay, capacity):
         self.times = resized(self.times[stay], capacity)

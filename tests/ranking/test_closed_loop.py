@@ -7,9 +7,10 @@ import pytest
 
 from freshrec.online_models.counts.click_rates import item_rate
 from freshrec.online_models.shared import SharedModels
-from freshrec.online_models.users.history import ENTRY
+from freshrec.online_models.users.history import ENTRY, UserHistories
 from freshrec.online_models.users.profile import Profile
 from freshrec.recall import exposure
+from freshrec.recall.exposure_records import ShownItems, merged_records, record_lists
 from tests.sites import open_site  # noqa: F401
 from tests.support import T0, click, ids, impression, ingested, item
 
@@ -154,14 +155,15 @@ def test_a_record_counts_each_pass_and_keeps_the_latest_items(trained, seed):
     random, models, packed, expected = np.random.default_rng(seed), trained.runtime.scorer.models, b"", Counter()
     for number in range(150):
         keys = random.choice(300 if number < 50 else 5000, 12, replace=False).astype(np.uint64) + 1
-        known = exposure.exposure_of(models, packed, np.zeros(0, ENTRY), T0 + 300 * number, Profile((0.0,)))
-        _, packed = exposure.record_list(models, known, keys, np.arange(12), T0 + 300 * number)
+        shown = ShownItems(keys, models.catalogue.slots.find(keys), np.arange(12), np.array([0, 12]))
+        user = np.ones(1, np.uint64), np.array([T0 + 300.0 * number]), np.zeros((1, 2), np.int64), np.zeros(0, ENTRY)
+        packed = record_lists(models, {1: packed}, UserHistories(*user), shown, Profile((0.0,))).records[1]
         record = np.frombuffer(packed, exposure.SHOWN_ITEM)
         expected.update(keys.tolist())
         assert number >= 50 or dict(record[["item", "passes"]].tolist()) == expected
         assert len(record) <= exposure.KEPT_ITEMS and np.isin(keys, record["item"]).all()
         assert (np.diff(record["item"].astype(int)) > 0).all()
-    doubled = np.frombuffer(exposure.merged_records(packed, packed), exposure.SHOWN_ITEM)
+    doubled = np.frombuffer(merged_records(packed, packed), exposure.SHOWN_ITEM)
     assert doubled["passes"].tolist() == (2 * record["passes"]).tolist()
 
 

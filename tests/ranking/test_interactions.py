@@ -10,10 +10,11 @@ from freshrec.online_models.linear.ftrl import FTRL
 from freshrec.online_models.structures.kernels import rough_log2
 from freshrec.ranking import interactions
 from freshrec.ranking.interactions import UNITS, Interactions
-from freshrec.ranking.user_features import ITEM_FEATURES, UserFeatures
+from freshrec.ranking.user_features import ITEM_FEATURES, USER_FEATURES, one_list
 
-VISIT = UserFeatures(phase=1, depth=2, history=5, session=2, away=9000.0, usual_popularity=4.0, usual_age=8.0)
-LONG_VISIT = VISIT._replace(history=40, session=30)
+VISIT = np.array([(1, 2, 5, 2, 9000.0, 4.0, 8.0)], USER_FEATURES)
+LONG_VISIT = VISIT.copy()
+LONG_VISIT["history"], LONG_VISIT["session"] = 40, 30
 FACTS, FLAT = np.zeros(4, ITEM_FEATURES), np.full(4, -1.1)
 # Neither signal, each alone, and both. The third is never seen in training.
 SIGNALS = np.array([[0, 0, 0], [0.1, 0, 0], [0, 0.1, 0], [0.1, 0.1, 0]], np.float32)
@@ -26,12 +27,12 @@ def layer(names=("a", "b", "unseen"), model=None):
 
 def teach(network, clicks, request=VISIT):
     for clicked in clicks:
-        done = network.run(request, SIGNALS, FACTS, FLAT)
+        done = network.run(one_list(request, SIGNALS, FACTS), FLAT)
         network.learn(done, FLAT + done.lifts, clicked)
 
 
 def lifts(network, signals=SIGNALS, request=VISIT):
-    return network.run(request, np.ascontiguousarray(signals), FACTS, FLAT).lifts
+    return network.run(one_list(request, np.ascontiguousarray(signals), FACTS), FLAT).lifts
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +71,7 @@ def test_the_kernels_follow_the_formulas():
     learned, squares = model.arrays.weights[indexes], model.arrays.sums["n"][indexes]
     first = starts[:-1] + interactions.INPUT_PACE * learned[:-1]
     output = starts[-1] + interactions.OUTPUT_PACE * learned[-1]
-    done = network.run(VISIT, SIGNALS, FACTS, FLAT)
+    done = network.run(one_list(VISIT, SIGNALS, FACTS), FLAT)
     hidden = np.maximum(done.inputs.T @ first, 0)
     assert done.lifts == pytest.approx(hidden @ output, abs=1e-5)
 

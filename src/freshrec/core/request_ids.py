@@ -30,7 +30,7 @@ def new_request(served: np.ndarray, keys: np.ndarray, given: np.ndarray | None =
 
 def read_request(request: str) -> np.ndarray | None:
     """Returns the records, as PLAIN or ORDERED, or None if the text cannot be the id of a result."""
-    if request[0] not in _LAYOUTS:
+    if len(request) <= _NONCE_BYTES or request[0] not in _LAYOUTS:
         return None
     try:
         packed = urlsafe_b64decode(request[1:].partition(SUFFIX_MARK)[0] + "==")

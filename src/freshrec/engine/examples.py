@@ -95,7 +95,9 @@ class ExampleMaker:
             sizes, is_chosen = sizes_of(shown.ends), np.zeros(len(lists), np.bool_)
             is_chosen[numbers] = True
             places = is_chosen.repeat(sizes).nonzero()[0]
-            shown = ShownItems(shown.keys[places], shown.slots[places], shown.positions[places], ends_of(sizes[numbers].tolist()))
+            shown = ShownItems(
+                shown.keys[places], shown.slots[places], shown.positions[places], ends_of(sizes[numbers].tolist())
+            )
             lists, histories, exposures = [lists[n] for n in numbers], histories.only(numbers), exposures.only(numbers)
         events, list_fields = [each.event for each in lists], None
         if any(event.item_fields for event in events):

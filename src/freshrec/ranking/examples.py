@@ -70,7 +70,9 @@ def score_lists(
     blended = scorer.blend.run(inputs)
     batch.pause()
     items = RankedItems(lists.candidates, shown.keys, inputs.items, blended.logits, shown.positions)
-    matrix = scorer.ranker.matrix_of_each(batch, items, shown.ends, exposures, list_fields.arrays if list_fields else None)
+    matrix = scorer.ranker.matrix_of_each(
+        batch, items, shown.ends, exposures, list_fields.arrays if list_fields else None
+    )
     parts = np.zeros((len(shown.keys), 1 + len(scorer.recall.owners)))
     parts[:, 1:] = inputs.signals * blended.shares.repeat(sizes_of(shown.ends), axis=0)
     channels = list(map([NO_CHANNEL, *scorer.recall.owners].__getitem__, parts.argmax(axis=1).tolist()))

@@ -17,7 +17,7 @@ from freshrec.recall.supplied_vectors import SuppliedVectors
 from freshrec.recall.two_tower.sequence import new_layers, new_weights
 from freshrec.recall.two_tower.space import Space
 
-REFRESH_ITEMS = 8  # embedded in one hold of the lock, and at most in one request
+REFRESH_ITEMS, REQUEST_ITEMS = 64, 8  # embedded in one hold of the lock, and at most in one request
 OPENING_ITEMS = 1 << 14  # embedded before a live process answers; any more follow in the background
 
 
@@ -88,19 +88,19 @@ class LoadedTowers(LoadedModel):
             if self._meanwhile is not None:
                 self._meanwhile[item] = None
 
-    def refresh(self) -> bool:
+    def refresh(self, most: int = REFRESH_ITEMS) -> bool:
         """The newest first, so that a bulk import does not hold up an item that is published after it."""
         if self.replayed:
             self._embed_replayed()
-        count = min(len(self.changed), REFRESH_ITEMS)
+        count = min(len(self.changed), most)
         if count or len(self._backlog):
             catalogue = self.models.catalogue
             if count:
                 slots = catalogue.find([self.changed.popitem()[0] for _ in range(count)])
             else:
                 slots, self._backlog = (
-                    catalogue.slots.find(self._backlog[-REFRESH_ITEMS:]),
-                    self._backlog[:-REFRESH_ITEMS],
+                    catalogue.slots.find(self._backlog[-most:]),
+                    self._backlog[:-most],
                 )
             slots = slots[slots.nonzero()]
             self.space.put(catalogue.slots.arrays.key[slots], ItemContent.of(self.models, slots))

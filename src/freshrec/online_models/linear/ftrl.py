@@ -154,8 +154,10 @@ def _score(weights: np.ndarray, examples: Examples, logits: np.ndarray) -> None:
 @bulk_kernel
 def _learn(model: FTRLArrays, examples: Examples, labels: np.ndarray, probabilities: np.ndarray) -> None:
     for example in range(len(labels)):
-        for place in range(examples.ends[example], examples.ends[example + 1]):
-            prefetch(model.sums, examples.features[place]["hash"] & (len(model.sums) - 1))
+        for place in range(examples.ends[example + (example > 0)], examples.ends[min(example + 2, len(labels))]):
+            index = examples.features[place]["hash"] & (len(model.sums) - 1)  # of the next example
+            prefetch(model.sums, index)
+            prefetch(model.weights, index)
         probabilities[example] = sigmoid(logit_of(model.weights, examples, example))
         step(model, examples, example, probabilities[example] - labels[example])
 

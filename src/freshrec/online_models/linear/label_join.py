@@ -97,6 +97,7 @@ class LabelJoin:
         self._by_user: dict[int, dict[int, dict[str, AnyRow]]] = {}  # then by list and by name
         self._due: list[ListExamples] = []  # their wait is over, and `train` has yet to learn from them
         self._bytes = self._number = self._due_items = 0
+        self._first_due = -math.inf  # no wait ends before this
         self._changed: dict[str, AnyRow | None] = {}
         for row in sorted(rows, key=lambda row: row.number):
             self._hold(row)
@@ -150,8 +151,10 @@ class LabelJoin:
 
     def advance(self, now: float) -> None:
         """Ends the waits that are over. `train` then learns from those lists."""
-        while self._waiting and (row := _oldest(self._waiting)).due <= now:
-            self._end_wait(row)
+        while now >= self._first_due and self._waiting:
+            self._first_due = (row := _oldest(self._waiting)).due
+            if row.due <= now:
+                self._end_wait(row)
 
     def train(self) -> None:
         if rows := self._due:
@@ -160,6 +163,7 @@ class LabelJoin:
             self.labels += labels
 
     def rewind(self, now: float) -> None:
+        self._first_due = -math.inf
         for name, row in self._waiting.items():
             row.due, self._changed[name] = min(row.due, now + self._wait), row
 
@@ -194,13 +198,15 @@ class LabelJoin:
             self._drop(same)
         self._queue_of(row)[name] = self._changed[name] = row
         self._by_user.setdefault(row.user, {}).setdefault(row.key, {})[name] = row
-        self._bytes += row.size if isinstance(row, ListExamples) else 0
+        if isinstance(row, ListExamples):
+            self._bytes, self._first_due = self._bytes + row.size, min(self._first_due, row.due)
 
     def _drop(self, row: AnyRow) -> None:
         lists = self._by_user[row.user]
         del self._queue_of(row)[row.name], lists[row.key][row.name]
         self._changed[row.name] = None
         self._bytes -= row.size if isinstance(row, ListExamples) else 0
+        self._first_due = -math.inf
         if not lists[row.key]:
             del lists[row.key]
         if not lists:

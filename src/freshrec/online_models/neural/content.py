@@ -2,12 +2,15 @@
 
 import math
 import re
+import struct
 import unicodedata
+from functools import lru_cache
+from itertools import repeat
 
 import numpy as np
 
 from freshrec.core.events import Fields
-from freshrec.core.keys import keys_of
+from freshrec.core.keys import key_of
 from freshrec.online_models.catalogue.fields import (
     MAX_TAG_CHARACTERS,
     MAX_TAGS_A_FIELD,
@@ -16,13 +19,14 @@ from freshrec.online_models.catalogue.fields import (
     as_text,
     values_of,
 )
-from freshrec.online_models.neural.bags import CELL, cells_of
+from freshrec.online_models.neural.bags import CELL
 from freshrec.online_models.structures.kernels import kernel, mix
 
 MAX_CHARACTERS = 160
 MAX_VALUES = 128
 VECTOR_FEATURES = 64  # a longer vector is folded onto this many, with random signs
 ITEM_VECTOR, USER_VECTOR = 1, 2
+_pack_cell = struct.Struct("=Qf").pack
 _SPACE = ord(" ")
 _FIRST_WIDE = 0x2E80  # from here on (Chinese, Japanese, Korean) a character says as much as a short word
 _PUNCTUATION = re.compile(r"[\s!-/:-@\[-`{-~\u2000-\u206f\u3000-\u303f]+")
@@ -59,14 +63,19 @@ def item_cells(fields: Fields) -> bytes:
             if isinstance(value, str) and len(value) > MAX_TAG_CHARACTERS:
                 texts.append(value)
             else:
-                labels.append(f"{name}\0{_label(name, value)}")
-    labels = labels[:MAX_VALUES]
-    parts = [cells_of(keys_of(labels), len(labels) ** -0.5)] if labels else []
+                labels.append(_label_key(name, value))
+    del labels[MAX_VALUES:]
+    parts = list(map(_pack_cell, labels, repeat(len(labels) ** -0.5))) if labels else []
     if texts:
-        parts.append(ngrams(" ".join(texts)))
+        parts.append(ngrams(" ".join(texts)).tobytes())
     if "embedding" in fields:
-        parts.append(vector_cells(fields["embedding"], ITEM_VECTOR))
-    return b"".join([part.tobytes() for part in parts])
+        parts.append(vector_cells(fields["embedding"], ITEM_VECTOR).tobytes())
+    return b"".join(parts)
+
+
+@lru_cache(1 << 14, typed=True)
+def _label_key(name: str, value: str | float) -> int:
+    return key_of(f"{name}\0{_label(name, value)}")
 
 
 def _label(name: str, value: str | float) -> str:

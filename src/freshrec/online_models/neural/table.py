@@ -70,10 +70,11 @@ class Table:
 
 @inner_kernel
 def _add_initial(key: np.uint64, value: np.float32, total: np.ndarray) -> None:
-    step, bits = value * INITIAL_LENGTH / math.sqrt(len(total)), np.uint64(0)
-    for column in range(len(total)):
-        bits = bits >> np.uint64(1) if column % 64 else mix(key, column)
-        total[column] += step * (2.0 * (bits & np.uint64(1)) - 1)
+    step = value * INITIAL_LENGTH / math.sqrt(len(total))
+    for start in range(0, len(total), 64):
+        bits, part = mix(key, start), total[start : start + 64]
+        for column in range(len(part)):
+            part[column] += step if bits >> np.uint64(column) & np.uint64(1) else -step
 
 
 @inner_kernel

@@ -1,21 +1,23 @@
 """Two-tower retrieval (Covington et al. 2016; Yi et al. 2019), and for `similar` the vectors that a site supplies.
 
     odds(j)   = exp(user vector · item vector(j)) * popularity(j)
-    signal(j) = odds(j) / (the sum of the odds of j and of the retrieved items that have feedback)
+    signal(j) = odds(j) / (the sum of the odds of j, of the most popular items and of the user's own)
+
+That sum stands in for the softmax's, and takes no search. So an index is searched only to offer items.
 
 It gives that signal twice: with the popularity now, and with the root of the item's clicks among all training
 samples, which on a quiet site is the steadier estimate. The blend learns how far to trust each.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from freshrec.core.settings import Settings
-from freshrec.online_models.counts.click_prior import SCALES, weigh_scales
+from freshrec.online_models.counts.click_prior import SCALES
 from freshrec.online_models.structures.heap import NODE
-from freshrec.online_models.structures.kernels import bulk_kernel, inner_kernel
+from freshrec.online_models.structures.kernels import bulk_kernel, counter, inner_kernel
+from freshrec.online_models.structures.ragged import Ragged, ends_of
 from freshrec.online_models.structures.slots import NOBODY
 from freshrec.recall.batch_candidates import (
     CandidateLists,
@@ -23,23 +25,25 @@ from freshrec.recall.batch_candidates import (
     candidates_at,
     eligibility_of,
     move_offers,
-    move_signals,
 )
-from freshrec.recall.candidates import CandidateArrays, Candidates
+from freshrec.recall.candidates import Candidates
 from freshrec.recall.channel import Channel, Signal
-from freshrec.recall.loaded_model import LoadedTowers
+from freshrec.recall.loaded_model import REQUEST_ITEMS, LoadedTowers
 from freshrec.recall.most_popular import most_popular
-from freshrec.recall.request import RequestContext
+from freshrec.recall.request import RECENT_ITEMS, RequestContext
 from freshrec.recall.request_batch import BatchArrays, RequestBatch, request_at
 from freshrec.recall.supplied_vectors import SuppliedVectors
 from freshrec.recall.two_tower.query_tower import learned_matches
 from freshrec.recall.two_tower.signals import (
     CHANCE,
+    LEADERS,
     NEARNESS,
+    REFERENCE,
     EmbeddingView,
     UserQuery,
-    add_new_items,
+    find_totals,
     gather,
+    list_leaders,
     offer,
     score,
     widen,
@@ -60,17 +64,16 @@ class _Search:
     """One request's search of the indexes. It goes at least `least` deep, so that it need not scan them again."""
 
     def __init__(self, space: Space, query: np.ndarray, least: int, names: list[str]) -> None:
-        self._space, self._query, self._least = space, query, least
+        self._space, self._query, self._least, self._names = space, query, least, names
         self._found: dict[str, np.ndarray] = {}
-        self.first, self.others = names[:1], names[1:]  # scoring given items needs only the first index
 
-    def keys(self, names: Iterable[str], depth: int) -> np.ndarray:
-        """The -1 of an index that ran short names its last item, which does no harm."""
+    def keys(self, depth: int) -> np.ndarray:
+        """A search deeper than the first reads all indexes."""
         found = [_NO_KEYS]
-        for name in names:
-            (index, keys), count = self._space.partitions[name], depth * SEARCHED[name]
-            if len(self._found.get(name, ())) < count:
-                self._found[name] = keys[index.search(self._query, max(count, self._least * SEARCHED[name]))[0]]
+        for name in self._names if depth == 1 else self._space.partitions:
+            if len(self._found.get(name, ())) < (count := depth * SEARCHED[name]):
+                most = max(count, self._least * SEARCHED[name])
+                self._found[name] = self._space.partitions[name].nearest(self._query, most)[0]
             found.append(self._found[name][:count])
         return np.concatenate(found)
 
@@ -92,8 +95,6 @@ class UserQueries(NamedTuple):
     directions: np.ndarray
     is_scored: np.ndarray  # whether the towers have something to go on
     is_searched: np.ndarray
-    found: np.ndarray  # the keys that the first index gave
-    new_items: np.ndarray  # a heap; see `gather`
 
 
 class Embedding(Channel):
@@ -122,7 +123,7 @@ class Embedding(Channel):
         names = list(space.partitions) if inputs.is_known[0] else []
         search = _Search(space, query, DEEPER if may_deepen else 1, names)
         request.channel_state[self.name] = EmbeddingState(supplied, space, view, search)
-        gather(view, search.keys(search.first, 1), _new_items(space), request.candidate_set.arrays)
+        find_totals(view, request.liked)
 
     def offer(self, request: RequestContext, k: int) -> None:
         """Searches deeper while too few items are eligible, and at last scores the most popular eligible items."""
@@ -132,8 +133,7 @@ class Embedding(Channel):
             candidate_set.offer(nearest, eligibility.arrays, self.bit)
         if space is None:
             return
-        if "warm" in space.partitions:  # or else `gather` has scored them
-            add_new_items(view, search.keys(search.others, 1), np.empty(SEARCHED["cold"], NODE), candidate_set.arrays)
+        gather(view, search.keys(1), np.empty(SEARCHED["cold"], NODE), candidate_set.arrays)
         first = 1 if k <= SEARCHED["warm"] else 2 + k // SEARCHED["warm"]
         signal, cold = (CHANCE, k // COLD_SHARE) if request.ordered else (NEARNESS, 0)
         heaps = np.empty(cold, NODE), np.empty(k, NODE)
@@ -141,7 +141,7 @@ class Embedding(Channel):
             if depth > first and eligibility.pool_size() <= MOST_SCORED:
                 break
             if depth > 1:
-                widen(view, search.keys(space.partitions, depth), candidate_set.arrays)
+                widen(view, search.keys(depth), candidate_set.arrays)
             if offer(view, signal, k, *heaps, candidate_set.arrays, eligibility.arrays, self.bit):
                 return
         widen(view, view.catalogue.key[most_popular(view.popularity, eligibility, MOST_SCORED)], candidate_set.arrays)
@@ -159,14 +159,13 @@ class Embedding(Channel):
         offers = offers.with_room(k)
         if kept := self._queries(batch):
             space, users = kept
-            cold = _found(space, list(space.partitions)[1:], users.queries, users.is_searched)
             heaps = np.empty(SEARCHED["cold"], NODE), np.empty(k // COLD_SHARE, NODE), np.empty(k, NODE)
-            _offer_each(users, batch.arrays, cold, heaps, offers, CHANCE, self.bit)
+            _offer_each(users, batch.arrays, _search_each(space, users), heaps, offers, CHANCE, self.bit)
         return offers
 
     def describe_each(self, batch: RequestBatch, lists: CandidateLists) -> None:
         if kept := self._queries(batch):
-            _describe_each(kept[1], lists, batch.scratch.candidate_set.arrays)
+            _describe_each(kept[1], batch.arrays, lists)
 
     def matches(self, request: RequestContext) -> tuple[np.ndarray, np.ndarray]:
         """Returns the slots that the query tower finds for a gathered request's text, and the relevance of each."""
@@ -180,48 +179,51 @@ class Embedding(Channel):
     def _served(self) -> LoadedTowers | None:
         served = self.models.attachments.get(self.name)
         if served and (served.changed or served.replayed):
-            served.refresh()
+            served.refresh(REQUEST_ITEMS)
         return served
 
     def _view(self, space: Space, query: np.ndarray, direction: np.ndarray) -> EmbeddingView:
-        models, user = self.models, UserQuery(query, direction, np.empty(SCALES + 1), np.empty(3))
-        weigh_scales(models.popularity.arrays, models.latest, len(models.catalogue), user.scales)
-        return EmbeddingView(user, space.arrays, models.catalogue.slots.arrays, models.popularity.arrays, self.column)
+        models, user = self.models, UserQuery(query, direction, np.empty(3))
+        arrays = space.arrays, models.catalogue.slots.arrays, models.popularity.arrays
+        room = np.empty(SCALES + 1), np.empty(SCALES * LEADERS + RECENT_ITEMS, REFERENCE), counter()
+        list_leaders(view := EmbeddingView(user, *arrays, *room, self.column), models.latest)
+        return view
 
     def _queries(self, batch: RequestBatch) -> tuple[Space, UserQueries] | None:
-        """Runs the user tower and the first search for all requests at once, on first use."""
+        """Runs the user tower for all requests at once, on first use."""
         if self.name not in batch.channel_state and (served := self._served()) and len(space := served.space):
             is_scored = (batch.arrays.requests["liked"] > 0) | (served.number > 0)
             inputs = batch_inputs(space, self.models.catalogue.slots.arrays.key, batch)
             queries, is_searched = as_queries(user_vectors(space, inputs), 1), is_scored & inputs.is_known
-            found = _found(space, list(space.partitions)[:1], queries, is_searched)
             view = self._view(space, queries[0], inputs.directions[0])
-            users = UserQueries(view, queries, inputs.directions, is_scored, is_searched, found, _new_items(space))
+            users = UserQueries(view, queries, inputs.directions, is_scored, is_searched)
             batch.channel_state[self.name] = space, users
         return batch.channel_state.setdefault(self.name, None)
 
 
-def _new_items(space: Space) -> np.ndarray:
-    return np.empty(0 if "warm" in space.partitions else SEARCHED["cold"], NODE)
-
-
-def _found(space: Space, names: list[str], queries: np.ndarray, is_searched: np.ndarray) -> np.ndarray:
-    """The keys that an index gives for each query, if there is one of these."""
-    found = np.zeros((len(queries), sum(SEARCHED[name] for name in names)), np.uint64)
-    if names and is_searched.any():
-        index, keys = space.partitions[names[0]]
-        found[is_searched] = keys[index.search(queries[is_searched], found.shape[1])]
-    return found
+def _search_each(space: Space, users: UserQueries) -> Ragged:
+    """The keys that the indexes give for each request."""
+    queries = users.queries[users.is_searched]
+    found = [each.nearest(queries, SEARCHED[name]) for name, each in space.partitions.items() if len(queries)]
+    keys = np.hstack(found) if found else np.zeros((0, 0), np.uint64)
+    return Ragged(keys.ravel(), ends_of((keys.shape[1] * users.is_searched).tolist()))
 
 
 @inner_kernel
-def _gathered(users: UserQueries, number: int, candidate_set: CandidateArrays) -> EmbeddingView:
-    common = users.first
-    user = UserQuery(users.queries[number], users.directions[number], common.user.scales, common.user.totals)
-    view = EmbeddingView(user, common.space, common.catalogue, common.popularity, common.column)
-    gather(
-        view, users.found[number, : users.found.shape[1] * users.is_searched[number]], users.new_items, candidate_set
+def _view_at(users: UserQueries, batch: BatchArrays, number: int) -> EmbeddingView:
+    first = users.first
+    user = UserQuery(users.queries[number], users.directions[number], first.user.totals)
+    view = EmbeddingView(
+        user,
+        first.space,
+        first.catalogue,
+        first.popularity,
+        first.scales,
+        first.references,
+        first.leaders,
+        first.column,
     )
+    find_totals(view, request_at(batch, number).liked)
     return view
 
 
@@ -229,7 +231,7 @@ def _gathered(users: UserQueries, number: int, candidate_set: CandidateArrays) -
 def _offer_each(
     users: UserQueries,
     batch: BatchArrays,
-    cold: np.ndarray,
+    found: Ragged,
     heaps: tuple[np.ndarray, np.ndarray, np.ndarray],
     offers: Offers,
     signal: int,
@@ -238,19 +240,18 @@ def _offer_each(
     (new_items, coldest, best), candidate_set = heaps, offers.candidate_set
     for number in range(len(users.queries)):
         if users.is_scored[number]:
-            view = _gathered(users, number, candidate_set)
-            if not len(users.new_items):
-                add_new_items(view, cold[number, : cold.shape[1] * users.is_searched[number]], new_items, candidate_set)
-            eligibility = eligibility_of(offers, request_at(batch, number), number)
+            view, eligibility = (
+                _view_at(users, batch, number),
+                eligibility_of(offers, request_at(batch, number), number),
+            )
+            gather(view, found.values[found.ends[number] : found.ends[number + 1]], new_items, candidate_set)
             offers.is_short[number] = not offer(view, signal, len(best), coldest, best, candidate_set, eligibility, bit)
             move_offers(offers, number)
 
 
 @bulk_kernel
-def _describe_each(users: UserQueries, lists: CandidateLists, candidate_set: CandidateArrays) -> None:
+def _describe_each(users: UserQueries, batch: BatchArrays, lists: CandidateLists) -> None:
     for number in range(len(users.queries)):
         candidates = candidates_at(lists, number)
         if users.is_scored[number] and len(candidates.slots):
-            view = _gathered(users, number, candidate_set)
-            move_signals(candidate_set, candidates, view.column, NEARNESS + 1)
-            score(view, candidates)
+            score(_view_at(users, batch, number), candidates)

@@ -14,7 +14,7 @@ from freshrec.online_models.neural.weights import Weights, under
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.slots import NOBODY
 from freshrec.recall.catalogue_snapshot import ItemContent
-from freshrec.recall.loaded_model import REFRESH_ITEMS, LoadedModel, Version
+from freshrec.recall.loaded_model import REQUEST_ITEMS, LoadedModel, Version
 from freshrec.recall.tdm.item_tree import ItemTree
 from freshrec.recall.tdm.network import new_tree_weights
 from freshrec.recall.two_tower.towers import item_sums
@@ -46,7 +46,7 @@ class LoadedTree(LoadedModel):
 
     def place_waiting(self) -> None:
         """An item that a click brings goes beside the one that its user took before."""
-        for _ in range(len(self._waiting) if self.repeatable else min(len(self._waiting), REFRESH_ITEMS)):
+        for _ in range(len(self._waiting) if self.repeatable else min(len(self._waiting), REQUEST_ITEMS)):
             waiting = self._waiting.popleft()
             if isinstance(waiting, str):
                 self._place(key_of(waiting), 0)

@@ -22,6 +22,7 @@ KINDS = ("exact", "ivf", "hnsw", "lsh")
 MEASURED_DEPTH = 100
 _LSH_BITS = 256
 _LINKS = 24
+_BLAS_FLOATS = 1024  # in all queries together, from which on an exact search is faster by a matrix product
 _HEAD = 64  # one item in this many is among the most popular
 _PLAIN_HEAD = 512  # where none is more popular, that list only keeps a search from running short
 _READ_VECTORS = """
@@ -36,6 +37,7 @@ def _faiss(threads: int) -> ModuleType:
     import faiss
 
     faiss.omp_set_num_threads(threads)
+    faiss.cvar.distance_compute_blas_threshold = _BLAS_FLOATS
     return faiss
 
 

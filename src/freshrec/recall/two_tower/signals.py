@@ -5,18 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrec.online_models.counts.click_prior import SCALES, click_prior
+from freshrec.online_models.counts.click_prior import SCALES, click_prior, weigh_scales
 from freshrec.online_models.counts.popularity import COLD, PopularityArrays
 from freshrec.online_models.structures.heap import EMPTY, push, reset
 from freshrec.online_models.structures.kernels import inner_kernel, kernel, prefetch
-from freshrec.online_models.structures.slots import SlotArrays, find, prefetch_key
+from freshrec.online_models.structures.slots import NOBODY, SlotArrays, find, prefetch_key
 from freshrec.recall.candidates import SPARE, CandidateArrays, Candidates, touch
 from freshrec.recall.eligibility import EligibilityArrays, allows, prefetch_item
 from freshrec.recall.two_tower.space import MAX_LATE, SpaceArrays
 from freshrec.recall.two_tower.towers import dot
 
-LEADERS = 32  # of each half-life, scored beside an index's results: it knows only the popularity at its build
+LEADERS = 32  # of each half-life
 CHANCE, LONG_RUN_CHANCE, NEARNESS = range(3)
+# An item whose odds are in the denominators: its row in the space, its weight in each, and its affinity.
+REFERENCE = np.dtype([("row", "i4"), ("priors", "f4", 2), ("affinity", "f4")])
 
 
 class UserQuery(NamedTuple):
@@ -24,8 +26,7 @@ class UserQuery(NamedTuple):
 
     query: np.ndarray  # the user's vector, then the weight of log popularity
     direction: np.ndarray  # the direction of their history
-    scales: np.ndarray  # see `weigh_scales`
-    totals: np.ndarray  # the denominator of each softmax, or zero until it is known; then the best item's affinity
+    totals: np.ndarray  # the denominator of each chance, and then the affinity that has a lift of 1
 
 
 class EmbeddingView(NamedTuple):
@@ -33,6 +34,9 @@ class EmbeddingView(NamedTuple):
     space: SpaceArrays
     catalogue: SlotArrays
     popularity: PopularityArrays
+    scales: np.ndarray  # see `weigh_scales`
+    references: np.ndarray  # the leaders, and then room for the liked items
+    leaders: np.ndarray  # their number
     column: int
 
 
@@ -58,14 +62,15 @@ def _fill_signals(view: EmbeddingView, slot: int, signals: np.ndarray) -> None:
         square += vector[column] * vector[column]
     lift = math.exp(np.float32(min(max(affinity - user.totals[-1], -40.0), 20.0)))
     cosine = max(float(nearness), 0.0) / math.sqrt(square + 1e-12)
-    signals[CHANCE] = _share(click_prior(view.popularity, user.scales, slot) * lift, user.totals[CHANCE])
-    signals[LONG_RUN_CHANCE] = _share(math.sqrt(view.space.clicks[row] + 0.3) * lift, user.totals[LONG_RUN_CHANCE])
+    prior, long_run = _priors(view, slot, row)
+    signals[CHANCE] = prior * lift / (prior * lift + user.totals[CHANCE])
+    signals[LONG_RUN_CHANCE] = long_run * lift / (long_run * lift + user.totals[LONG_RUN_CHANCE])
     signals[NEARNESS] = cosine**3
 
 
 @inner_kernel
-def _share(odds: float, total: float) -> float:
-    return odds / (odds + total) if total else odds
+def _priors(view: EmbeddingView, slot: int, row: int) -> tuple[float, float]:
+    return click_prior(view.popularity, view.scales, slot), math.sqrt(view.space.clicks[row] + 0.3)
 
 
 @inner_kernel
@@ -87,37 +92,59 @@ def widen(view: EmbeddingView, keys: np.ndarray, candidate_set: CandidateArrays)
         _score_once(view, find(view.catalogue, key), candidate_set)
 
 
+@inner_kernel
+def _add_reference(view: EmbeddingView, slot: int, scales: int, count: int) -> int:
+    """Unless the item leads at one of the first `scales` half-lives. Returns the new count."""
+    for scale in range(scales):
+        if 0 < view.popularity.ranks[slot, scale] <= LEADERS:
+            return count
+    reference = view.references[count]
+    reference["row"] = find(view.space.slots, view.catalogue.key[slot])
+    reference["priors"][CHANCE], reference["priors"][LONG_RUN_CHANCE] = _priors(view, slot, reference["row"])
+    return count + (slot != NOBODY)
+
+
 @kernel
-def gather(view: EmbeddingView, keys: np.ndarray, new_items: np.ndarray, candidate_set: CandidateArrays) -> None:
-    """The softmax is over the index's results and the leaders. A young site has few, so it adds a heap of new items."""
-    space, signals = view.space, candidate_set.signals[:, view.column :]
-    view.user.totals.fill(0)
-    best = keys[0] if len(keys) else view.catalogue.key[view.popularity.leaders[SCALES - 1, 0]]
-    view.user.totals[-1] = dot(space.vectors[find(space.slots, best)], view.user.query)  # so that no lift overflows
-    widen(view, keys, candidate_set)
-    if len(new_items):
-        add_new_items(view, keys[:0], new_items, candidate_set)
+def list_leaders(view: EmbeddingView, latest: float) -> None:
+    """Fills in what all requests share: `scales`, and the leaders among the references."""
+    weigh_scales(view.popularity, latest, view.catalogue.size[0], view.scales)
+    count = 0
     for scale in range(SCALES):
         for slot in view.popularity.leaders[scale, :LEADERS]:
-            if candidate_set.row_of[slot] == SPARE:
-                _prefetch_item(view, slot)
-        for rank in range(LEADERS):
-            _score_once(view, view.popularity.leaders[scale, rank], candidate_set)
-    for signal in (CHANCE, LONG_RUN_CHANCE):
-        total = 0.0
-        for row in range(1, candidate_set.size[0]):
-            total += signals[row, signal]
-        view.user.totals[signal] = total = total or 1.0
-        for row in range(1, candidate_set.size[0]):
-            signals[row, signal] /= total
+            _prefetch_item(view, slot)
+        for slot in view.popularity.leaders[scale, :LEADERS]:
+            count = _add_reference(view, slot, scale, count)
+    view.leaders[0] = count
 
 
 @kernel
-def add_new_items(view: EmbeddingView, keys: np.ndarray, heap: np.ndarray, candidate_set: CandidateArrays) -> None:
-    """Scores these items, and the best of those that were embedded after the index was built."""
+def find_totals(view: EmbeddingView, liked: np.ndarray) -> None:
+    """Sums the odds of the leaders and of the user's own items."""
+    count, totals, best = view.leaders[0], view.user.totals, -math.inf
+    for place in range(len(liked)):
+        count = _add_reference(view, liked[place]["slot"], SCALES, count)
+    for place in range(count):
+        reference = view.references[place]
+        reference["affinity"] = dot(view.space.vectors[reference["row"]], view.user.query)
+        best = max(best, reference["affinity"])
+    total = long_run = 0.0
+    for place in range(count):
+        reference = view.references[place]
+        lift = math.exp(np.float32(reference["affinity"] - best))
+        total += lift * reference["priors"][CHANCE]
+        long_run += lift * reference["priors"][LONG_RUN_CHANCE]
+    totals[CHANCE], totals[LONG_RUN_CHANCE], totals[-1] = (total, long_run, best) if count else (1.0, 1.0, 0.0)
+
+
+@kernel
+def gather(view: EmbeddingView, keys: np.ndarray, heap: np.ndarray, candidate_set: CandidateArrays) -> None:
+    """Scores what the indexes found, and what they cannot know: the leaders, and the best of the newest items."""
     space = view.space
-    reset(heap, -math.inf)
     widen(view, keys, candidate_set)
+    for scale in range(SCALES):
+        for slot in view.popularity.leaders[scale, :LEADERS]:
+            _score_once(view, slot, candidate_set)
+    reset(heap, -math.inf)
     for turn in range(min(space.late_count[0], MAX_LATE)):
         affinity = dot(space.vectors[space.late[turn]], view.user.query)
         if affinity > heap[0]["score"]:

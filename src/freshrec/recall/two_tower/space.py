@@ -33,6 +33,10 @@ class IndexPartition(NamedTuple):
     finder: Index
     keys: np.ndarray  # of the item at each place in the index
 
+    def nearest(self, queries: np.ndarray, k: int) -> np.ndarray:
+        """The keys of the best k for each query. The -1 of an index that runs short names its last item, harmlessly."""
+        return self.keys[self.finder.search(queries, k)]
+
 
 class Space:
     def __init__(self, weights: Weights, settings: EmbeddingSettings, budget: int) -> None:
