@@ -11,10 +11,11 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from freshrec.core.config import PREFIX, make_settings
+from freshrec.core.config import PREFIX
 from freshrec.core.errors import InputError
 from freshrec.core.settings import Settings
 from freshrec.recall.text.encoder import TextEncoder
+from freshrec.streams.runtime import embedded, make_settings
 from tools.services import Kafka, Missing, Redis, Server
 
 pytest_plugins = ["tests.sites"]
@@ -41,6 +42,7 @@ def pytest_configure(config: pytest.Config) -> None:
         del os.environ[name]
     if config.getoption("--one-process"):
         sys.addaudithook(skip_at_a_new_process)
+        embedded.is_worth_a_process = lambda _: False  # so a folder's models are trained in a thread
 
 
 def skip_at_a_new_process(event: str, arguments: tuple) -> None:

@@ -57,17 +57,17 @@ def serve(settings: Settings, key: str | None, processes: int | None) -> None:
     from freshrec.serving.http.server import Server
     from freshrec.serving.warming import warm_up
     from freshrec.streams.runtime.embedded import EmbeddedRuntime
-    from freshrec.streams.runtime.model_manager import enabled_models
     from freshrec.streams.runtime.protocol import Leader
+    from freshrec.streams.runtime.trainer_process import is_worth_a_process
 
     check_scenarios(settings)
-    trainer = "freshrec.cli.folder_trainer" if processes > 1 and not scaled and enabled_models(settings) else None
+    trainer = "freshrec.cli.folder_trainer" if processes > 1 and is_worth_a_process(settings) else None
     if settings.embedding.enabled and not (scaled or trainer):
         import freshrec.training.tower_loss  # noqa: F401  (left to the trainer, loading torch would stall queries)
     collect_rarely()
     switch_often()
     server = Server(settings)
-    followers = Followers(server, processes - 1, "freshrec.cli.follower", trainer) if processes > 1 else None
+    followers = Followers(server, processes - 1, "freshrec.cli.follower") if processes > 1 else None
     with server, followers or nullcontext(), ExitStack() as running:
         runtime: Leader
         logger.info("listening; the first start also compiles kernels", extra={"url": server.url})
@@ -80,7 +80,10 @@ def serve(settings: Settings, key: str | None, processes: int | None) -> None:
         else:
             if settings.data is None:
                 logger.warning("nothing is saved: give --data DIR, or --kafka and --redis")
-            runtime = running.enter_context(EmbeddedRuntime(settings, settings.data, trains=not trainer))
+            runtime = embedded = running.enter_context(EmbeddedRuntime(settings, settings.data, trainer=trainer))
+            server.service.metrics.trainer = embedded.trainer
+        if followers:
+            followers.follow(runtime)
         answers = Answers(runtime)
         warm_up(settings)
         if scaled:
@@ -88,7 +91,7 @@ def serve(settings: Settings, key: str | None, processes: int | None) -> None:
         running.callback(server.stop)  # requests end before the runtime closes
         if followers:
             running.callback(followers.stop)
-            followers.start(runtime, stop)
+            followers.start(stop)
         server.service.open(answers)
         logger.info("serving", extra={"url": server.url})
         stop.wait()

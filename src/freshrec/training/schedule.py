@@ -20,6 +20,7 @@ from freshrec.training.samples import Samples
 from freshrec.training.stored_samples import past_feedback, user_vectors
 
 SMALLEST_STEP = 2048  # in a replay: the examples, or the changed items, that are worth a version
+LIVE_ITEM_CHANGES = SMALLEST_STEP // 4  # and the changed items that are worth one on the live clock
 RESCAN_SHARE = 0.02  # of a live trainer's time, at most, goes to reading users' vectors
 
 
@@ -105,7 +106,7 @@ class Schedule:
         credit = training.credit if is_warm else 0
         changed = self._item_changes - last.item_changes
         if self._rest is not None:
-            has_work = credit >= section.batch or (is_warm and training.is_improving) or changed >= SMALLEST_STEP // 4
+            has_work = credit >= section.batch or (is_warm and training.is_improving) or changed >= LIVE_ITEM_CHANGES
             return has_work and time.monotonic() >= last.rested
         items = len(self._models.catalogue)
         return credit >= max(SMALLEST_STEP, section.batch, items / 2) or changed >= max(SMALLEST_STEP, items / 4)

@@ -1,6 +1,7 @@
 """A follower of the embedded writer, here in the writer's own process."""
 
 import os
+from pathlib import Path
 import sys
 from contextlib import contextmanager
 
@@ -110,14 +111,30 @@ def test_a_follower_maps_a_later_snapshot_and_answers_meanwhile(monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_follower_trains_on_what_came_before_it_started_and_its_towers_reach_the_others():
+def test_a_child_trains_on_what_came_before_it_started_and_its_towers_reach_the_followers(other_processes):
     settings, events = make_settings({"data": "data", "embedding": QUICK}), site(2048)
     query = check_query("recall", {"recent": ["sea1", "sea2"], "channels": ["embedding"], "n": 1})
-    with os.fdopen(os.memfd_create("feed")) as memory, EmbeddedRuntime(settings, "data", trains=False) as writer:
-        writer.lead(memory.fileno())
+    with os.fdopen(os.memfd_create("feed")) as memory, EmbeddedRuntime(settings, "data") as writer:
         writer.ingest(check_events(events, settings.weights), "test")
-        with EmbeddedFollower(settings, memory.fileno()) as follower, EmbeddedFollower(settings, memory.fileno(), True):
+        writer.lead(memory.fileno())
+        with EmbeddedFollower(settings, memory.fileno()) as follower:
             for runtime in (writer, follower):
                 towers = runtime.scorer.models.attachments["embedding"]
                 eventually(lambda towers=towers: towers.space.arrays.clicks.sum() > 1000, 500)
                 assert Answers(runtime).answer(query).items[0].item.startswith("sea")
+
+
+def trainers():
+    children = [pid for task in Path("/proc/self/task").iterdir() for pid in (task / "children").read_text().split()]
+    return [pid for pid in children if b"trainer_process" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+
+
+def test_a_folder_starts_its_trainer_once_there_is_work_and_ends_it_on_closing(other_processes):
+    before = trainers()
+    with Recommender("data") as recommender:
+        recommender.ingest(click("u", "a"))
+        recommender.runtime._keep_trainer()
+        assert trainers() == before
+        recommender.ingest(site(2048))
+        eventually(lambda: len(trainers()) > len(before))
+    assert trainers() == before

@@ -112,6 +112,12 @@ class Index(NamedTuple):
         found = self.searcher.search(queries, k)
         return found if isinstance(self.searcher, ExactSearch) else found[1]
 
+    def search_here(self, queries: np.ndarray, k: int) -> np.ndarray:
+        """As `search`, in this thread alone. Faiss would share a batch among threads, which spin when it is done."""
+        if len(queries) > 1 and not isinstance(self.searcher, ExactSearch):
+            _faiss(threads=1)
+        return self.search(queries, k)
+
     def _tuned(self) -> Self:
         if self.kind == "ivf":
             self.searcher.nprobe = self.effort

@@ -91,7 +91,8 @@ def encode(
     `context` is the sum of each user's own features. `length` is what the result is scaled to, or 0.
     """
     pooled = normalized(pool(shares * math.e ** layers["gates"][gates]), 0.03)
-    inputs = (dropout(pooled) + CONTEXT_SCALE * context[:, None]).reshape(len(context), -1)
+    # With an axis of one, NumPy multiplies a user at a time. For a whole batch it would start threads, which spin.
+    inputs = (dropout(pooled) + CONTEXT_SCALE * context[:, None]).reshape(len(context), 1, -1)
     hidden = dropout(relu(inputs @ layers["hidden"] + layers["bias"]))
-    users = dropout(inputs @ layers["linear"] + hidden @ layers["output"])
+    users = dropout(inputs @ layers["linear"] + hidden @ layers["output"]).reshape(len(context), -1)
     return length * normalized(users, 1e-12) if length else SCALE * users

@@ -35,7 +35,7 @@ class IndexPartition(NamedTuple):
 
     def nearest(self, queries: np.ndarray, k: int) -> np.ndarray:
         """The keys of the best k for each query. The -1 of an index that runs short names its last item, harmlessly."""
-        return self.keys[self.finder.search(queries, k)]
+        return self.keys[self.finder.search_here(queries, k)]
 
 
 class Space:

@@ -2,7 +2,6 @@
 
 All processes listen on one port, and Linux spreads the connections among them. A follower answers queries itself,
 and forwards every other request. So the main process takes all writes, and gives all metrics and reports.
-For a data folder, one more follower trains the neural models, and does not listen.
 """
 
 import logging
@@ -23,13 +22,13 @@ from freshrec.online_models.changes import Counted
 from freshrec.serving.http.forwarding import serve_forwarded
 from freshrec.serving.http.server import DRAIN_SECONDS, Server
 from freshrec.serving.monitoring.metrics import Figures
-from freshrec.streams.runtime.child_process import end_child, start_child
+from freshrec.streams.runtime.child_process import Restarts, end_child, start_child
 from freshrec.streams.runtime.protocol import Leader
 
 START_SECONDS = 60.0  # how long a server's start waits for its followers
 ANSWER_SECONDS = 1.0  # how long a report waits for a follower's figures, before it takes the last ones
 SILENT_SECONDS = 30.0  # a follower that gives no figures for so long is killed, since connections still reach it
-POLL_SECONDS, LONGEST_PAUSE = 1.0, 30.0
+POLL_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -97,20 +96,19 @@ class _Follower:
 class Followers:
     """Make it before the server is entered. The processes import on entering, and load at `start`."""
 
-    def __init__(self, server: Server, count: int, module: str, trainer: str | None = None) -> None:
-        """`module` is what each of `count` processes runs, and `trainer` what one more does."""
-        self._server, self._count = server, count
-        self._modules = dict(enumerate([module] * count + ([trainer] if trainer else []), 1))  # by place
+    def __init__(self, server: Server, count: int, module: str) -> None:
+        """`module` is what each of `count` processes runs."""
+        self._server, self._module, places = server, module, range(1, count + 1)
         self._memory = os.memfd_create("freshrec budgets"), os.memfd_create("freshrec changes")
-        server.service.share_budgets(self._memory[0], 0, len(self._modules) + 1)
+        server.service.share_budgets(self._memory[0], 0, count + 1)
         self._leader: Leader | None = None
         self._may_load, self._stop = threading.Event(), threading.Event()
-        self._tried = [threading.Event() for _ in self._modules]
+        self._tried = [threading.Event() for _ in places]
         self._started: dict[int, _Follower] = {}  # by place
         self._listening: dict[int, _Follower] = {}
         self._ended, self._counting = Figures(), threading.Lock()
         self._threads = [
-            threading.Thread(target=self._keep, args=[place], name="followers", daemon=True) for place in self._modules
+            threading.Thread(target=self._keep, args=[place], name="followers", daemon=True) for place in places
         ]
 
     def __enter__(self) -> Self:
@@ -121,13 +119,16 @@ class Followers:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def start(self, leader: Leader, stop: threading.Event) -> None:
-        """Waits until they listen, since a client that connected earlier would stay with the main process."""
+    def follow(self, leader: Leader) -> None:
         leader.lead(self._memory[1])
-        self._leader, deadline = leader, time.monotonic() + START_SECONDS
+        self._leader = leader
+
+    def start(self, stop: threading.Event) -> None:
+        """Waits until they listen, since a client that connected earlier would stay with the main process."""
+        deadline = time.monotonic() + START_SECONDS
         self._server.service.metrics.others, self._server.service.flush_others = self.figures, self._flush
         self._may_load.set()
-        for tried in self._tried[: self._count]:
+        for tried in self._tried:
             while not (tried.wait(0.05) or stop.is_set() or time.monotonic() > deadline):
                 pass
 
@@ -159,10 +160,9 @@ class Followers:
                     self._leader.record(change)
 
     def _keep(self, place: int) -> None:
-        """One that keeps failing is started ever more rarely."""
-        pause = 0.0
+        restarts, pause = Restarts(), 0.0
         while not self._stop.wait(pause):
-            started = time.monotonic()
+            restarts.note_start()
             try:
                 cause = f"status {self._run(place)}"
             except OSError as error:
@@ -170,11 +170,10 @@ class Followers:
             self._tried[place - 1].set()
             if not self._stop.wait(0.1):  # a service manager may signal all processes at once
                 log.warning("a follower ended, and is being replaced", extra={"cause": cause})
-            is_sudden = time.monotonic() < started + 2 * LONGEST_PAUSE
-            pause = min(2 * pause + 0.1, LONGEST_PAUSE) if is_sudden else 0
+            pause = restarts.next_pause()
 
     def _run(self, place: int) -> int:
-        follower = self._started[place] = _Follower(self._modules[place], self._server, place, self._memory)
+        follower = self._started[place] = _Follower(self._module, self._server, place, self._memory)
         try:
             self._may_load.wait()
             if not self._stop.is_set() and follower.load():
@@ -183,7 +182,7 @@ class Followers:
                 self._tried[place - 1].set()
                 while not (follower.has_ended(POLL_SECONDS) or self._stop.is_set()):
                     self._ask(follower)
-                    if place <= self._count and time.monotonic() > follower.answered_at + SILENT_SECONDS:
+                    if time.monotonic() > follower.answered_at + SILENT_SECONDS:
                         follower.child.kill()
                 follower.has_ended(DRAIN_SECONDS + 1)
             elif not self._stop.is_set():

@@ -1,12 +1,10 @@
 """Prometheus metrics: what this server measures itself, and the counters of the shared models."""
 
-import mmap
 import time
 from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate, product
-from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
@@ -20,6 +18,8 @@ from freshrec.recall.plugin_calls import plugin_failures
 from freshrec.serving.lists.context import Page
 from freshrec.serving.monitoring.revenue import revenue_metrics
 from freshrec.serving.monitoring.status import Status, StatusReader
+from freshrec.streams.runtime.process_usage import private_bytes
+from freshrec.streams.runtime.trainer_process import TrainerProcess
 
 STAGES = ("recall", "score", "rules")  # in the order of `Page.seconds`
 RECENT_LISTS = 1000
@@ -38,7 +38,6 @@ class Figures(msgspec.Struct):
     counts: Counter[tuple[Any, ...]] = msgspec.field(default_factory=Counter)  # these only rise, and add up
     recent: list[tuple[float, ...]] = []  # the seconds in each stage, of its latest lists
     memory: int = 0  # the resident bytes that it shares with no other process
-    serves: bool = True  # false for a trainer
 
 
 class ServerMetrics(Collector):
@@ -49,6 +48,7 @@ class ServerMetrics(Collector):
 
     def __init__(self, plugins: Iterable[str] = ()) -> None:
         self.others: Callable[[], list[Figures]] = list
+        self.trainer: TrainerProcess | None = None
         self._plugins = dict.fromkeys(plugins, 0)
         # For each kind and stage, the count in each bucket and then the sum. A list is the cheapest to add to.
         self._seconds = {kind: [[0.0] * (len(_BUCKETS) + 2) for _ in _TIMED] for kind in (*get_args(Kind), "events")}
@@ -77,7 +77,7 @@ class ServerMetrics(Collector):
             counts["lists", kind] = int(sum(histograms[0][:-1]))
         for family, own in (("channels", self._recalled), ("refusals", self._refusals), ("plugins", plugin_failures())):
             counts.update({(family, str(label)): count for label, count in dict(own).items()})
-        return Figures(counts, list(self._recent.copy()), _private_bytes())
+        return Figures(counts, list(self._recent.copy()), private_bytes())
 
     def summary(self) -> dict[str, Any]:
         """Returns the figures for the dashboard. Times are those of each process's latest lists."""
@@ -87,12 +87,12 @@ class ServerMetrics(Collector):
             median, slow = np.percentile(recent.sum(axis=1), [50, 99]).tolist()
             seconds = {"median": median, "p99": slow} | dict(zip(STAGES, np.median(recent, 0).tolist(), strict=True))
         counts = {family: _family(total, family) for family in ("lists", "channels")}
-        processes = {"processes": _serving(others), "follower_memory_bytes": _total(others).memory}
+        processes = {"processes": _serving(others), "follower_memory_bytes": self._of_children(others).memory}
         return counts | processes | {"seconds": seconds, "plugin_failures": _family(total, "plugins")}
 
     def collect(self) -> Iterator[Metric]:
         others = self.others()
-        total, followers = _total([self.own_figures(), *others]), _total(others)
+        total, followers = _total([self.own_figures(), *others]), self._of_children(others)
         yield _counter("http_refusals", "Requests answered with an error", "status", _family(total, "refusals"))
         yield _stage_seconds(total)
         offered = _family(total, "channels")
@@ -104,23 +104,21 @@ class ServerMetrics(Collector):
         yield CounterMetricFamily("freshrec_follower_cpu_seconds", "CPU time of followers", followers.counts["cpu",])
         yield GaugeMetricFamily("freshrec_follower_memory_bytes", "Memory that followers add", followers.memory)
 
+    def _of_children(self, others: list[Figures]) -> Figures:
+        if not self.trainer:
+            return _total(others)
+        seconds, memory = self.trainer.usage()
+        return _total([*others, Figures(Counter({("cpu",): seconds, ("ended",): self.trainer.exits}), memory=memory)])
+
 
 def _add(histogram: list[float], seconds: float) -> None:
     histogram[bisect_left(_BUCKETS, seconds)] += 1
     histogram[-1] += seconds
 
 
-def _private_bytes() -> int:
-    try:
-        _, resident, shared, *_ = map(int, Path("/proc/self/statm").read_text().split())
-    except OSError:  # only Linux tells, and only there are there followers
-        return 0
-    return (resident - shared) * mmap.PAGESIZE
-
-
 def _serving(others: list[Figures]) -> int:
     """The counts of the followers that have ended stand for the main process."""
-    return max(sum(each.serves for each in others), 1)
+    return max(len(others), 1)
 
 
 def _total(figures: list[Figures]) -> Figures:

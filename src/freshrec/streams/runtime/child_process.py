@@ -5,12 +5,30 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 Child = subprocess.Popen[bytes]
 NICENESS = 5  # of a child whose work can wait for queries and writes
+LONGEST_PAUSE = 30.0
+
+
+class Restarts:
+    """A child that keeps failing is started ever more rarely."""
+
+    def __init__(self) -> None:
+        self._started = self._pause = 0.0
+
+    def note_start(self) -> None:
+        self._started = time.monotonic()
+
+    def next_pause(self) -> float:
+        """Call it when the child has ended."""
+        is_sudden = time.monotonic() < self._started + 2 * LONGEST_PAUSE
+        self._pause = min(2 * self._pause + 0.1, LONGEST_PAUSE) if is_sudden else 0
+        return self._pause
 
 
 def start_child(module: str, arguments: object, files: Sequence[int] = (), output: int | None = None) -> Child:

@@ -4,6 +4,7 @@ An event is acknowledged once it is in the synced log. The store trails the log,
 and on closing; after a crash, the events past its position are stepped again, to the same result.
 """
 
+import os
 import threading
 import time
 from bisect import bisect_left
@@ -24,12 +25,15 @@ from freshrec.core.settings import Settings
 from freshrec.engine.users import StoredUser
 from freshrec.online_models.changes import Counted, Defined, TextEmbedded
 from freshrec.ranking.scoring import Scorer
+from freshrec.streams.runtime import trainer_process
 from freshrec.streams.runtime.checkpoints import Checkpointer
 from freshrec.streams.runtime.group_commit import GroupCommit
 from freshrec.streams.runtime.lock_sharing import LockHolder
-from freshrec.streams.runtime.model_manager import ModelManager, Training
+from freshrec.streams.runtime.model_manager import TICK, ModelManager, Training
+from freshrec.streams.runtime.periodic_task import PeriodicTask
 from freshrec.streams.runtime.protocol import Health, visible_items
 from freshrec.streams.runtime.text_manager import TextOutput
+from freshrec.streams.runtime.trainer_process import TrainerProcess, is_worth_a_process
 from freshrec.streams.runtime.writer import STEP_EVENTS, Writer
 from freshrec.streams.stores.feed import Feed
 from freshrec.streams.stores.folder import LOG_FILE, STATE_FILE, lock_folder
@@ -53,9 +57,13 @@ class _Request(NamedTuple):
 
 class EmbeddedRuntime:
     def __init__(
-        self, settings: Settings, folder: str | Path | None = None, clock: ClockName = "wall", trains: bool = True
+        self,
+        settings: Settings,
+        folder: str | Path | None = None,
+        clock: ClockName = "wall",
+        trainer: str | None = trainer_process.__name__,
     ) -> None:
-        """Unless it `trains`, it serves the neural models that a follower publishes."""
+        """`trainer` is the program of the process that trains a folder's models. With None, a thread does."""
         if clock not in ("wall", "events"):
             raise InputError(f'clock: must be "wall" or "events", not {clock!r}')
         self.settings, self.lock = settings, threading.RLock()
@@ -70,6 +78,7 @@ class EmbeddedRuntime:
         self.log: SqliteLog | None = None
         self._feed: Feed | None = None
         self._checkpointer: Checkpointer
+        self.trainer: TrainerProcess | None = None
         with ExitStack() as opened:
             if folder is not None:
                 opened.callback(lock_folder(Path(folder)).release)
@@ -81,7 +90,10 @@ class EmbeddedRuntime:
             self._reader = self.store
             if folder is not None:
                 self._reader = opened.enter_context(closing(SqliteStore(Path(folder, STATE_FILE))))
-            training: Training = "positions" if self._follows_events else "background" if trains else "elsewhere"
+            training: Training = "positions" if self._follows_events else "background"
+            if training == "background" and folder is not None and trainer and is_worth_a_process(settings):
+                self.trainer = TrainerProcess(replace(settings, data=str(Path(folder).resolve())), trainer)
+                training = "elsewhere"
             self._neural = opened.enter_context(closing(ModelManager(settings, self.store, self.lock, training)))
             self._stops = (self._interval, self._neural.interval) if self._follows_events else (self._interval,)
             self._recover()
@@ -90,6 +102,7 @@ class EmbeddedRuntime:
                 if self._follows_events:
                     text.replay(self._writer, [], [])
             self._opened = opened.pop_all()
+        self._trainer_task = self.trainer and PeriodicTask(self._keep_trainer, TICK, threading.Event())
 
     def __enter__(self) -> Self:
         return self
@@ -138,8 +151,7 @@ class EmbeddedRuntime:
     def lead(self, memory: int) -> None:
         """From now on, each change is passed on to followers. It needs a folder."""
         with self._group.turn:
-            self._feed = Feed(memory)
-            self._resume_feed()
+            self._lead(memory)
 
     def mark(self, name: str) -> int:
         return self.log.mark(name) if self.log else 0
@@ -152,6 +164,10 @@ class EmbeddedRuntime:
         return Health(ready=not self._closed, problem=problem, lag=0, delay=self._delay)
 
     def close(self) -> None:
+        if self._trainer_task and self.trainer:
+            self._trainer_task.stop.set()
+            self._trainer_task.join()
+            self.trainer.stop()
         if self._neural.text:
             self._neural.text.close()
         with self._group.turn, self._opened:
@@ -159,6 +175,25 @@ class EmbeddedRuntime:
                 if not self._closed and self.log and not self._interrupted:
                     self._checkpointer.checkpoint(last=True)
             self._closed = True
+
+    def _lead(self, memory: int) -> None:
+        self._feed = Feed(memory)
+        self._resume_feed()
+
+    def _feed_trainer(self, coming: int = 0) -> None:
+        """Begins the feed once there is work for the trainer, which takes its samples from it."""
+        if self.trainer and not self._feed and self.trainer.has_work(self._writer.engine.models, coming):
+            self._opened.callback(os.close, memory := os.memfd_create("freshrec changes"))
+            self._lead(memory)
+
+    def _keep_trainer(self) -> None:
+        if self.trainer and self.trainer.has_work(self._writer.engine.models):
+            if not self._feed:
+                with self._group.turn:
+                    if not self._interrupted:
+                        self._feed_trainer()
+            if self._feed:
+                self.trainer.keep_running(self._feed.file)
 
     def _resume_feed(self) -> None:
         if self._feed:
@@ -172,6 +207,7 @@ class EmbeddedRuntime:
         if self._interrupted and self.log:
             self._recover()
         self._checkpointer.retry()
+        self._feed_trainer(sum(len(request.intake.events) for request in requests))
         batches = [self._admit(request) for request in requests]
         marks = dict(request.mark for request in requests if request.mark)
         self._interrupted = True

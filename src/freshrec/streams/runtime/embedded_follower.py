@@ -45,7 +45,7 @@ class _Copy:
         with store.database.transaction():
             self.offset = self.loaded_at = feed.offset_of(store.cursors()[CURSOR])
             replica.advance_to(store.head())
-        self.scorer = Scorer(settings, replica.models)
+        self.models = replica.models
         self.is_stale = False  # the feed no longer goes on from here
         self._sealed_rows: deque[tuple[int, Rows]] = deque()  # of each commit, after the offset at which it ends
         self._rows: Rows = {}
@@ -57,7 +57,7 @@ class _Copy:
         try:
             entry, offset = self._feed.read(self.offset)
             for change in entry.changes:
-                self.scorer.models.apply(change)
+                self.models.apply(change)
         except Exception as error:
             self.is_stale = True
             if not isinstance(error, Drift):
@@ -101,7 +101,7 @@ class EmbeddedFollower:
 
     @property
     def scorer(self) -> Scorer:
-        return self._copy.scorer
+        return self._scorer
 
     def catch_up(self) -> bool:
         """Applies all that has been acknowledged, or returns False if that would take long."""
@@ -184,10 +184,13 @@ class EmbeddedFollower:
         with suppress(Drift, Unavailable):
             copy = _Copy(self.settings, self.store, self._feed)
             if self._trains or self._advance(copy, self._feed.end, _GAP_SECONDS):
-                self._neural.attach(copy.scorer.models)
+                self._neural.attach(copy.models)
+                scorer = None if self._trains else Scorer(self.settings, copy.models)  # a trainer needs no plug-ins
                 self._advance(copy, self._feed.end, _GAP_SECONDS)
                 with self.lock:
                     self._advance(copy, self._feed.acknowledged)
                     _old, self._copy = getattr(self, "_copy", None), copy  # it is freed once the lock is released
+                    if scorer:
+                        self._scorer: Scorer = scorer
                 return True
         return False
