@@ -27,7 +27,7 @@ from tools.services import Kafka, Redis, free_port
 SIMULATED = "simulator"
 
 
-def with_events(default):
+def with_events(default, impressions=False):
     """Gives a command `settings`, and `events` as dicts: from LOG with the flags of `replay`, or from the simulator."""
 
     def decorate(command):
@@ -35,7 +35,7 @@ def with_events(default):
             if list(inputs[0].paths) == [SIMULATED]:
                 print("Simulated data.")
                 world = World(users=most // 8, items=5000, start=time.time() - most)
-                events = list(chain.from_iterable(Simulator(world).stream(most)))
+                events = list(chain.from_iterable(Simulator(world).stream(most, impressions)))
             else:
                 with Log(inputs) as log:
                     raws = islice(chain.from_iterable(batch.events for batch in log.batches()), most)

@@ -29,6 +29,7 @@ BUILT_IN_TYPES = UPDATE_TYPES | {"impression"}
 HANDOVER = "(handover)"  # a merged user's state or late event, on its way to its new owner
 ERASED = "(erased)"  # holds the place of a deleted user's event in the embedded log
 _FLAT_TYPES = frozenset({str, int, float, bool, list, type(None)})
+_FEW_FIELDS = 16
 _ITEM_KEYS = frozenset({"items", "value", "quantity"})
 _PLAIN_KEYS = frozenset({"type", "user", "item", "time", "id"})
 
@@ -291,6 +292,8 @@ def check_fields(fields: object) -> Fields:
     >>> check_fields({"stock": {"north": 3}, "price": math.nan})
     {'stock.north': 3}
     """
+    if type(fields) is dict and _is_short_ascii(fields):  # as most contexts are
+        return fields.copy()
     flat = _check_object(fields)
     if not _FLAT_TYPES.issuperset(map(type, flat.values())):
         flat = dict(_flattened(flat))
@@ -304,6 +307,18 @@ def check_fields(fields: object) -> Fields:
     if len(msgspec.json.encode(clean)) > MAX_FIELD_BYTES:
         raise InputError(f"is larger than {MAX_FIELD_BYTES} bytes")
     return clean
+
+
+def _is_short_ascii(fields: dict[Any, Any]) -> bool:
+    """Whether all its names and values are ASCII text that is far within every limit."""
+    if len(fields) > _FEW_FIELDS:
+        return False
+    for name, value in fields.items():
+        if not (
+            type(name) is type(value) is str and name and len(both := name + value) <= MAX_ID_BYTES and both.isascii()
+        ):
+            return False
+    return True
 
 
 def _flattened(fields: Mapping[Any, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:

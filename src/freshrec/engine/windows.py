@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from freshrec.engine.impressions import Impression, Match
 
-LIVE_WINDOW = 256  # impressions and feedback rows
+LIVE_WINDOW = 512  # impressions and feedback rows
 
 Step = Impression | Match
 

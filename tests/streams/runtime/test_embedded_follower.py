@@ -1,9 +1,10 @@
 """A follower of the embedded writer, here in the writer's own process."""
 
 import os
-from pathlib import Path
 import sys
 from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,6 +19,7 @@ from freshrec.streams.runtime.embedded_follower import EmbeddedFollower
 from freshrec.streams.runtime.writer import Writer
 from freshrec.streams.stores import feed
 from freshrec.streams.stores.replica import Replica
+from tests.cli.test_processes import children
 from tests.recall.test_embedding import QUICK, site
 from tests.support import T0, click, impression, item
 from tools.cluster import eventually, known_stream
@@ -125,8 +127,11 @@ def test_a_child_trains_on_what_came_before_it_started_and_its_towers_reach_the_
 
 
 def trainers():
-    children = [pid for task in Path("/proc/self/task").iterdir() for pid in (task / "children").read_text().split()]
-    return [pid for pid in children if b"trainer_process" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+    return [
+        pid
+        for pid in children(SimpleNamespace(pid=os.getpid()))
+        if b"trainer_process" in Path(f"/proc/{pid}/cmdline").read_bytes()
+    ]
 
 
 def test_a_folder_starts_its_trainer_once_there_is_work_and_ends_it_on_closing(other_processes):

@@ -5,6 +5,7 @@
 It is kept at two half-lives, five minutes and two days.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
@@ -29,6 +30,7 @@ MAX_CONTEXT_COHORTS = 8
 FIRST_VISIT, BROWSING = 0, 1
 _PAUSES = (30 * MINUTE, 6 * HOUR, 2 * DAY)
 PHASES = len(_PAUSES) + 2
+_encode = msgspec.msgpack.Encoder().encode
 
 
 @inner_kernel
@@ -46,15 +48,15 @@ def phase_cohort(phase: int) -> np.uint64:
     return mix(phase, 1)
 
 
-def context_cohorts(context: Fields, user_fields: Fields) -> list[int]:
+def context_cohorts(context: Fields, user_fields: Fields) -> Sequence[int]:
     """A key for each value of the context, then of the user's fields. Long lists, such as vectors, are no cohorts."""
     if not context and not user_fields:
-        return []
-    packed = msgspec.msgpack.encode((context, user_fields))
-    return list(_cached_cohorts(packed) if len(packed) < 500 else _cohorts(context, user_fields))
+        return ()
+    packed = _encode((context, user_fields))
+    return _cached_cohorts(packed) if len(packed) < 500 else _cohorts(context, user_fields)
 
 
-def _cohorts(context: Fields, user_fields: Fields) -> list[int]:
+def _cohorts(context: Fields, user_fields: Fields) -> Sequence[int]:
     keys = (
         key_of(f"{source}.{name}\0{as_text(value)}")
         for source, fields in (("context", context), ("user", user_fields))
@@ -62,11 +64,11 @@ def _cohorts(context: Fields, user_fields: Fields) -> list[int]:
         if len(values := values_of(fields[name])) <= MAX_CONTEXT_COHORTS and name != "embedding"
         for value in values
     )
-    return list(islice(keys, MAX_CONTEXT_COHORTS))
+    return tuple(islice(keys, MAX_CONTEXT_COHORTS))
 
 
 @lru_cache(BUDGET)
-def _cached_cohorts(packed: bytes) -> list[int]:
+def _cached_cohorts(packed: bytes) -> Sequence[int]:
     return _cohorts(*msgspec.msgpack.decode(packed))
 
 

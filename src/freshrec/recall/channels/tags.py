@@ -17,7 +17,7 @@ from freshrec.online_models.catalogue.postings import PostingArrays
 from freshrec.online_models.structures.arena import ArenaArrays, prefetch_rows
 from freshrec.online_models.structures.heap import EMPTY, NODE, push, reset
 from freshrec.online_models.structures.kernels import bulk_kernel, inner_kernel, kernel, rough_log2
-from freshrec.online_models.users.profile import FIRST_WINDOW, LIKED, Profile, ProfileArrays, build_profile
+from freshrec.online_models.users.profile import FIRST_WINDOW, LIKED, ProfileArrays, build_profile
 from freshrec.recall.batch_candidates import (
     CandidateLists,
     Offers,
@@ -30,6 +30,7 @@ from freshrec.recall.channel import Channel, Signal
 from freshrec.recall.eligibility import EligibilityArrays, allows
 from freshrec.recall.request import RequestContext
 from freshrec.recall.request_batch import BatchArrays, RequestBatch, request_at
+from freshrec.recall.scratch import Scratch
 
 SEARCHED_TAGS = 8
 SEARCHED_ITEMS, MOST_SEARCHED = 100, 1600  # the newest of each tag; more when few of those are eligible
@@ -41,6 +42,7 @@ class TagView(NamedTuple):
     fields: ArenaArrays
     postings: PostingArrays
     items: int
+    interests: np.ndarray  # by 1 + tag; all zero between kernels
 
 
 class Tags(Channel):
@@ -58,7 +60,7 @@ class Tags(Channel):
 
     def gather(self, request: RequestContext) -> None:
         request.profile.build(request.taken, self.models.fields)
-        request.channel_state[self.name] = self._view(request.profile)
+        request.channel_state[self.name] = self._view(request.scratch)
 
     def offer(self, request: RequestContext, k: int) -> None:
         candidate_set, eligibility = request.candidate_set, request.eligibility
@@ -81,7 +83,7 @@ class Tags(Channel):
             _score(request.channel_state[self.name], candidates, self.column, totals)
 
     def offer_each(self, batch: RequestBatch, offers: Offers, k: int) -> Offers:
-        offers, view = offers.with_room(k), self._view(batch.scratch.profile)
+        offers, view = offers.with_room(k), self._view(batch.scratch)
         if self.models.fields.tags:
             slots = np.zeros((len(batch), SEARCHED_TAGS * max(SEARCHED_ITEMS, k)), np.int32)
             _list_for_each(view, batch.arrays, np.empty(SEARCHED_TAGS, NODE), slots, offers.is_short)
@@ -91,12 +93,13 @@ class Tags(Channel):
 
     def describe_each(self, batch: RequestBatch, lists: CandidateLists) -> None:
         if self.models.fields.tags:
-            view = self._view(batch.scratch.profile)
+            view = self._view(batch.scratch)
             _describe_each(view, batch.arrays, lists, self.column, np.empty(view.profile.amounts.shape[1]))
 
-    def _view(self, profile: Profile) -> TagView:
-        fields = self.models.fields
-        return TagView(profile.arrays, fields.cells.arrays, fields.postings.arrays, len(self.models.catalogue))
+    def _view(self, scratch: Scratch) -> TagView:
+        fields, items = self.models.fields, len(self.models.catalogue)
+        interests = scratch.array("tag interests", 1 + len(fields.tag_sizes), np.float64)
+        return TagView(scratch.profile.arrays, fields.cells.arrays, fields.postings.arrays, items, interests)
 
 
 @inner_kernel
@@ -141,17 +144,21 @@ def _offer(
 ) -> int:
     """`slots` are sorted, so repeats are adjacent. It goes backwards, so that among equals the newest win."""
     reset(heap, 0.0)
+    tags = view.profile.tags[: view.profile.size[0]]
+    for tag in tags:
+        view.interests[1 + tag] = _interest(view, tag)
     for place in range(len(slots) - 1, -1, -1):
         prefetch_rows(view.fields, slots, place, -1)
         slot, match = slots[place], 0.0
         if place and slots[place - 1] == slot:
             continue
         head = view.fields.heads[slot]
-        for cell in range(head["start"], head["start"] + head["size"]):
-            if view.fields.cells[cell]["tag"] >= 0:
-                match += _interest(view, view.fields.cells[cell]["tag"])
+        for cell in range(np.uint64(head["start"]), np.uint64(head["start"] + head["size"])):
+            match += view.interests[np.uint64(max(1 + view.fields.cells[cell]["tag"], 0))]
         if match > heap[0]["score"] and allows(eligibility, slot):
             push(heap, match, slot)
+    for tag in tags:
+        view.interests[1 + tag] = 0
     return mark_all(heap, candidate_set, bit)
 
 

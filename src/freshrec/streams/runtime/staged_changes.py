@@ -7,7 +7,7 @@ import numpy as np
 from freshrec.online_models.changes import AnyChange, WeightSteps
 from freshrec.online_models.linear.ftrl import STEP
 
-SUMMED_BYTES = 4 << 20  # of one model's steps, below which they wait to be summed
+SUMMED_BYTES = 16 << 20  # of one model's steps, below which they wait to be summed
 
 
 class StagedChanges:
