@@ -11,11 +11,11 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from freshrec.core.config import PREFIX
+from freshrec.core.config import PREFIX, make_settings
 from freshrec.core.errors import InputError
 from freshrec.core.settings import Settings
 from freshrec.recall.text.encoder import TextEncoder
-from freshrec.streams.runtime import embedded, make_settings
+from freshrec.streams.runtime import embedded
 from tools.services import Kafka, Missing, Redis, Server
 
 pytest_plugins = ["tests.sites"]

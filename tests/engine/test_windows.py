@@ -48,9 +48,7 @@ def requests_of(site):
     events = [
         Event("impression", user, time=runtime.now() + n, context=CONTEXTS[n % 3]) for n, user in enumerate(USERS)
     ]
-    ends = ends_of(len(state.history) for state in states)
-    columns = keys_of(USERS), np.array([event.time for event in events]), np.column_stack([ends[:-1], ends[1:]])
-    histories = UserHistories(*columns, np.concatenate([state.history for state in states]))
+    histories = UserHistories.of(keys_of(USERS), [event.time for event in events], [state.history for state in states])
     return states, events, runtime.scorer.recall.open_batch(histories, events, [s.fields for s in states], lambda: None)
 
 

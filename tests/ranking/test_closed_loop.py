@@ -156,8 +156,8 @@ def test_a_record_counts_each_pass_and_keeps_the_latest_items(trained, seed):
     for number in range(150):
         keys = random.choice(300 if number < 50 else 5000, 12, replace=False).astype(np.uint64) + 1
         shown = ShownItems(keys, models.catalogue.slots.find(keys), np.arange(12), np.array([0, 12]))
-        user = np.ones(1, np.uint64), np.array([T0 + 300.0 * number]), np.zeros((1, 2), np.int64), np.zeros(0, ENTRY)
-        packed = record_lists(models, {1: packed}, UserHistories(*user), shown, Profile((0.0,))).records[1]
+        user = UserHistories.of([1], [T0 + 300 * number], [np.zeros(0, ENTRY)])
+        packed = record_lists(models, {1: packed}, user, shown, Profile((0.0,))).records[1]
         record = np.frombuffer(packed, exposure.SHOWN_ITEM)
         expected.update(keys.tolist())
         assert number >= 50 or dict(record[["item", "passes"]].tolist()) == expected

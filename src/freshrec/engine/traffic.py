@@ -159,7 +159,7 @@ class Traffic:
         )
         self._pause()
         for step in steps:
-            error = self._failures.attempt(step.event, self.labeller.take, run, step)
+            error: object = self._failures.attempt(step.event, self.labeller.take, run, step)
             if isinstance(error, Exception) and isinstance(step, Match):
                 rejected[step.row] = error
         self._pause()

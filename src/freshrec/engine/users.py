@@ -130,7 +130,10 @@ class StoredUser(msgspec.Struct, array_like=True, gc=False):
         return before, after
 
     def user_state(self, user: str | None, limit: int) -> UserState:
-        history, key = self.entries(limit).copy(), key_of(user) if user else 0
+        history = np.frombuffer(
+            bytearray(self.history[-limit * ENTRY.itemsize :]), ENTRY
+        )  # NumPy copies records slowly
+        key = key_of(user) if user else 0
         return UserState(key, history, {}) if self.notes is None else self.notes.user_state(key, history)
 
     def entries(self, limit: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The base class of recall channels. A new channel is a file with a subclass, and a line in `recall.retriever`."""
 
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Channel:
     name: str
     by_default: ClassVar[bool] = True  # whether it offers candidates when a query names no channels
     is_padded: ClassVar[bool] = True  # false if its name promises something of each item, which other items would break
-    takes_batches: ClassVar[bool] = False  # whether it has the last two methods, which make training faster
+    takes_batches: ClassVar[bool] = False  # whether it has `offer_each` and `describe_each`, which make training faster
 
     def __init__(self, models: SharedModels, settings: Settings, column: int, bit: int) -> None:
         self.models, self.settings = models, settings
@@ -59,6 +59,10 @@ class Channel:
 
     def score(self, request: RequestContext, candidates: Candidates) -> None:
         """The last step: fills in, for the candidates alone, the signals that the channel can give any item."""
+
+    def prepare_each(self, batch: RequestBatch) -> list[Any]:
+        """Does for queued requests whatever is cheaper in bulk. `gather` then finds its part in `request.prepared`."""
+        return []
 
     def offer_each(self, batch: RequestBatch, offers: Offers, k: int) -> Offers:
         """Does `gather` and `offer` for each request, and returns the result in a copy of `offers`."""

@@ -57,7 +57,7 @@ def exposure_of(models: SharedModels, packed: bytes, history: np.ndarray, now: f
     """Returns a user's exposure, which is valid until `scratch` is built again."""
     record = np.frombuffer(bytearray(packed), SHOWN_ITEM)
     exposure, sources = blank_exposure(models, record, len(record), scratch)
-    fill_exposure(exposure, sources, history[-KEPT_ITEMS:].copy(), float(now))
+    fill_exposure(exposure, sources, history[-KEPT_ITEMS:], float(now))
     return exposure
 
 

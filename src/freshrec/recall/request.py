@@ -1,6 +1,6 @@
 """The request context: the user's state and the scratch of one request."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -66,6 +66,7 @@ class RequestContext:
         self.user: str | None = None  # the user's id
         self.text: str | None = None  # what was searched for
         self.ordered = True  # false when `liked` is a set, such as a cart
+        self.prepared: Mapping[str, Any] = {}  # by channel, what its `prepare_each` made for this request
         self.channel_state: dict[str, Any] = {}  # has a key for each gathered channel, with what it keeps between steps
         self.set_user_state(user_state)
 

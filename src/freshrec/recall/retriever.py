@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -126,6 +127,14 @@ class Retriever:
         self, histories: UserHistories, events: list[Event], user_fields: list[Fields], pause: Callable[[], None]
     ) -> RequestBatch:
         return RequestBatch(self._models, histories, events, user_fields, self._scratch_pool, pause)
+
+    def prepare_each(self, batch: RequestBatch) -> list[dict[str, Any]]:
+        """Returns the `prepared` of each request."""
+        prepared: list[dict[str, Any]] = [{} for _ in batch.events]
+        for channel in self.defaults:
+            for own, part in zip(prepared, channel.prepare_each(batch), strict=False):
+                own[channel.name] = part
+        return prepared
 
     def offer_each(self, batch: RequestBatch, k: int) -> np.ndarray:
         """Asks each default channel for k candidates for each request. Returns them as in `Offers.pairs`."""

@@ -1,14 +1,17 @@
 """Answers queries from a runtime. Python, HTTP and the serving agent all come through here."""
 
 from collections.abc import Callable
-from typing import Any
+from itertools import repeat
+from typing import Any, NamedTuple
 
 from freshrec.core.assignment import request_suffix
 from freshrec.core.audience import Audience, AudienceQuery
 from freshrec.core.errors import InputError, Unavailable
-from freshrec.core.events import check_id, checked
+from freshrec.core.events import Event, check_id, checked
 from freshrec.core.queries import Query, Result
 from freshrec.engine.users import StoredUser
+from freshrec.online_models.users.history import UserHistories
+from freshrec.recall.request import UserState
 from freshrec.recall.text.encoders import TextEncoders
 from freshrec.serving.audience.finder import AudienceFinder
 from freshrec.serving.definitions import DefinitionEditor, check_scenarios, draft_scenario
@@ -19,6 +22,18 @@ from freshrec.serving.lists.kinds import make_list
 from freshrec.serving.lists.scenarios import Plan, Scenarios
 from freshrec.serving.lookups import describe_item, describe_user
 from freshrec.streams.runtime.protocol import Runtime
+
+
+class Prepared(NamedTuple):
+    """What has been done for a query ahead of its turn."""
+
+    user: UserState
+    now: float
+    channels: dict[str, Any]
+
+
+def can_prepare(query: Query) -> bool:
+    return query.kind == "recommend" and bool(query.user) and not query.recent and query.at is None
 
 
 class Answers:
@@ -51,18 +66,33 @@ class Answers:
         except Unavailable:
             return None
 
+    def prepare(self, queries: list[Query]) -> list[Prepared]:
+        """Reads the users of queries that `can_prepare`, and runs their towers, at once. Empty if the store is down."""
+        runtime, names = self.runtime, [query.user or "" for query in queries]
+        try:
+            stored = runtime.stored_users(names)
+        except Unavailable:
+            return []
+        now = runtime.now()
+        users = [state.user_state(name, self._history_limit) for name, state in zip(names, stored, strict=True)]
+        histories = UserHistories.of([user.key for user in users], [now] * len(users), [user.history for user in users])
+        events = [Event(query.kind, query.user, time=now, context=query.context) for query in queries]
+        recall = runtime.scorer.recall
+        with runtime.lock, recall.open_batch(histories, events, [user.fields for user in users], lambda: None) as batch:
+            return list(map(Prepared, users, repeat(now), recall.prepare_each(batch)))
+
     def answer_with(self, query: Query, state: StoredUser | None) -> Result:
         """Answers a query, given the `state` that `read_user` returned."""
-        runtime, degraded, state = self.runtime, state is None, state or StoredUser()
-        query, plan, variant = self._scenarios.resolve(query)
-        user_state, now = (
-            state.user_state(query.user, self._history_limit),
-            runtime.now() if query.at is None else query.at,
-        )
+        user_state = (state or StoredUser()).user_state(query.user, self._history_limit)
+        now = self.runtime.now() if query.at is None else query.at
+        return self.answer_prepared(query, Prepared(user_state, now, {}), degraded=state is None)
+
+    def answer_prepared(self, query: Query, prepared: Prepared, degraded: bool = False) -> Result:
+        runtime, (query, plan, variant) = self.runtime, self._scenarios.resolve(query)
         if self.needs_embedding(query):
             self.embed(query)
         with runtime.lock:
-            page = make_list(runtime.scorer, query, plan, user_state, now)
+            page = make_list(runtime.scorer, query, plan, prepared.user, prepared.now, prepared=prepared.channels)
             warnings = comma_warnings(runtime.scorer.models.catalogue, query)
         if self.observer:
             self.observer(query, page)

@@ -58,6 +58,7 @@ def warm_up(settings: Settings) -> None:
             answers.answer(check_query(kind, options | {"scenario": "varied"}))
         for user in range(2, 8):  # the slots for fresh items ignore some users' taste
             answers.answer(check_query("recommend", {"user": user}))
+        answers.prepare([check_query("recommend", {"user": user}) for user in range(3)])
         runtime.scorer.models.counters["picked",] = RANKER_MINIMUM
         answers.answer(check_query("recommend", {"user": 2, "filter": {"tags": "all"}}))  # now with the ranker
         page = [{"item": item, "fields": {"offer": "a"}} for item in items]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.online_models.structures.kernels import inner_kernel
+from freshrec.online_models.structures.ragged import joined
 
 # `mark` is 16 bits of the request that drew the feedback, or zero.
 ENTRY = np.dtype([("item", "u8"), ("time", "f8"), ("id", "u8"), ("mark", "u2"), ("kind", "u2")])
@@ -18,6 +19,13 @@ class UserHistories(NamedTuple):
     times: np.ndarray  # of the events
     spans: np.ndarray  # [event, 2]: where its history starts and stops in `entries`
     entries: np.ndarray
+
+    @classmethod
+    def of(cls, users: list[int], times: list[float], histories: list[np.ndarray]) -> "UserHistories":
+        entries, ends = joined([each.tobytes() for each in histories], ENTRY)
+        return cls(
+            np.array(users, np.uint64), np.array(times, np.float64), np.column_stack([ends[:-1], ends[1:]]), entries
+        )
 
     def only(self, numbers: list[int]) -> "UserHistories":
         return UserHistories(self.users[numbers], self.times[numbers], self.spans[numbers], self.entries)

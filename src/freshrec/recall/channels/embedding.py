@@ -60,12 +60,22 @@ _SUPPLIED = NEARNESS + 1
 _NO_KEYS = np.zeros(0, np.uint64)
 
 
+class _User(NamedTuple):
+    """What the user tower gave for one request."""
+
+    space: Space
+    query: np.ndarray  # a matrix of one row
+    direction: np.ndarray
+    is_known: bool
+    found: dict[str, np.ndarray]  # by index, if it has been searched
+
+
 class _Search:
     """One request's search of the indexes. It goes at least `least` deep, so that it need not scan them again."""
 
-    def __init__(self, space: Space, query: np.ndarray, least: int, names: list[str]) -> None:
-        self._space, self._query, self._least, self._names = space, query, least, names
-        self._found: dict[str, np.ndarray] = {}
+    def __init__(self, user: _User, least: int) -> None:
+        self._space, self._query, self._least, self._found = user.space, user.query, least, dict(user.found)
+        self._names = list(user.space.partitions) if user.is_known else []  # or else the most popular items are enough
 
     def keys(self, depth: int) -> np.ndarray:
         """A search deeper than the first reads all indexes."""
@@ -115,13 +125,12 @@ class Embedding(Channel):
         if not len(space) or not (len(request.liked) or (served.number and request.ordered)):
             request.channel_state[self.name] = EmbeddingState(supplied)
             return
-        inputs = user_inputs(space, self.models.catalogue.slots.arrays.key, request)
-        query = as_queries(user_vectors(space, inputs), 1) if request.ordered else as_queries(inputs.directions, SLIGHT)
-        view = self._view(space, query[0], inputs.directions[0])
+        if (user := request.prepared.get(self.name)) is None or user.space is not space:
+            inputs = user_inputs(space, self.models.catalogue.slots.arrays.key, request)
+            vectors, weight = (user_vectors(space, inputs), 1) if request.ordered else (inputs.directions, SLIGHT)
+            user = _User(space, as_queries(vectors, weight), inputs.directions[0], inputs.is_known[0], {})
         may_deepen = len(request.eligibility.arrays.ranges) and len(space) >= self.settings.embedding.exact_below
-        # For an unknown user the most popular items are enough.
-        names = list(space.partitions) if inputs.is_known[0] else []
-        search = _Search(space, query, DEEPER if may_deepen else 1, names)
+        view, search = self._view(space, user.query[0], user.direction), _Search(user, DEEPER if may_deepen else 1)
         request.channel_state[self.name] = EmbeddingState(supplied, space, view, search)
         find_totals(view, request.liked)
 
@@ -154,13 +163,33 @@ class Embedding(Channel):
         if supplied:
             candidates.signals[:, self.column + _SUPPLIED] = supplied.likeness(request.liked["slot"], candidates.slots)
 
+    def prepare_each(self, batch: RequestBatch) -> list[_User]:
+        if not (kept := self._queries(batch)):
+            return []
+        space, (_, queries, directions, _, is_searched) = kept
+        found = {name: iter(keys) for name, keys in _search_each(space, kept[1]).items()}
+        return [
+            _User(
+                space, queries[n : n + 1], directions[n], is_known, {k: next(v) for k, v in found.items() if is_known}
+            )
+            for n, is_known in enumerate(is_searched.tolist())
+        ]
+
     def offer_each(self, batch: RequestBatch, offers: Offers, k: int) -> Offers:
         """It offers from one search of each index, as `offer` does for a short list."""
         offers = offers.with_room(k)
         if kept := self._queries(batch):
             space, users = kept
             heaps = np.empty(SEARCHED["cold"], NODE), np.empty(k // COLD_SHARE, NODE), np.empty(k, NODE)
-            _offer_each(users, batch.arrays, _search_each(space, users), heaps, offers, CHANCE, self.bit)
+            _offer_each(
+                users,
+                batch.arrays,
+                _flattened(_search_each(space, users), users.is_searched),
+                heaps,
+                offers,
+                CHANCE,
+                self.bit,
+            )
         return offers
 
     def describe_each(self, batch: RequestBatch, lists: CandidateLists) -> None:
@@ -201,12 +230,15 @@ class Embedding(Channel):
         return batch.channel_state.setdefault(self.name, None)
 
 
-def _search_each(space: Space, users: UserQueries) -> Ragged:
-    """The keys that the indexes give for each request."""
+def _search_each(space: Space, users: UserQueries) -> dict[str, np.ndarray]:
+    """By index, a row of keys for each request that `is_searched`."""
     queries = users.queries[users.is_searched]
-    found = [each.nearest(queries, SEARCHED[name]) for name, each in space.partitions.items() if len(queries)]
-    keys = np.hstack(found) if found else np.zeros((0, 0), np.uint64)
-    return Ragged(keys.ravel(), ends_of((keys.shape[1] * users.is_searched).tolist()))
+    return {name: each.nearest(queries, SEARCHED[name]) for name, each in space.partitions.items() if len(queries)}
+
+
+def _flattened(found: dict[str, np.ndarray], is_searched: np.ndarray) -> Ragged:
+    keys = np.hstack(list(found.values())) if found else np.zeros((0, 0), np.uint64)
+    return Ragged(keys.ravel(), ends_of((keys.shape[1] * is_searched).tolist()))
 
 
 @inner_kernel

@@ -18,6 +18,7 @@ from freshrec.engine.users import StoredUser
 from freshrec.serving.answers import Answers
 from freshrec.serving.http.access import Access, Caller, Refusal
 from freshrec.serving.http.limits import HELD_BYTES, MAX_EVENTS, MAX_LINES, Budget
+from freshrec.serving.http.look_ahead import LookAhead
 from freshrec.serving.http.page_policy import PagePolicy
 from freshrec.serving.lists.context import Page
 from freshrec.serving.monitoring.metrics import ServerMetrics
@@ -57,6 +58,7 @@ class Service:
         self._readers = ThreadPoolExecutor(READING_THREADS, "http-read")
         self._user_readers = ThreadPoolExecutor(USER_THREADS, "http-user")
         self._has_remote_users = bool(settings.redis.url)
+        self._look_ahead = LookAhead()
         self._stalled = False  # the lock was held too long, and no reader has had it since
 
     def open(self, answers: Answers) -> None:
@@ -133,23 +135,34 @@ class Service:
         """Answers on the event loop, as a thread costs as much as a query, unless the models stay locked too long."""
         answers = self.answers
         with self._queries:
-            await asyncio.sleep(0)  # lets the requests behind this one be counted, and refused if they are too many
-            if answers.needs_embedding(query):
-                await asyncio.wrap_future(self._readers.submit(answers.embed, query))
-            if query.user and self._has_remote_users:
-                answer = partial(answers.answer_with, query, await self._read_user(query))
-            else:
-                answer = partial(answers.answer, query)
-            if not self._stalled and answers.runtime.lock.acquire(timeout=LOCK_TIMEOUT):
-                try:
-                    return answer()
-                finally:
-                    answers.runtime.lock.release()
-            self._stalled = True
+            ticket = self._look_ahead.enter(query) if not self._has_remote_users else -1
             try:
-                return await asyncio.wrap_future(self._readers.submit(answer))
+                await asyncio.sleep(0)  # lets the requests behind this one be counted, and refused if they are too many
+                result = await self._answer(answers, query, ticket)
+                await asyncio.sleep(0)
+                return result
             finally:
-                self._stalled = False
+                self._look_ahead.leave(ticket)
+
+    async def _answer(self, answers: Answers, query: Query, ticket: int) -> Result:
+        if answers.needs_embedding(query):
+            await asyncio.wrap_future(self._readers.submit(answers.embed, query))
+        if query.user and self._has_remote_users:
+            answer = partial(answers.answer_with, query, await self._read_user(query))
+        else:
+            answer = partial(answers.answer, query)
+        if not self._stalled and answers.runtime.lock.acquire(timeout=LOCK_TIMEOUT):
+            try:
+                prepared = self._look_ahead.prepared(ticket, answers)
+                return answers.answer_prepared(query, prepared) if prepared else answer()
+            finally:
+                answers.runtime.lock.release()
+        self._look_ahead.leave(ticket)
+        self._stalled = True
+        try:
+            return await asyncio.wrap_future(self._readers.submit(answer))
+        finally:
+            self._stalled = False
 
     async def _read_user(self, query: Query) -> StoredUser | None:
         """Reads the user's state. Returns None if Redis is down, or so slow that the reads pile up."""

@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -106,7 +106,13 @@ KINDS = {
 
 
 def make_list(
-    scorer: Scorer, query: Query, plan: Plan, user_state: UserState, now: float, trace: Trace | None = None
+    scorer: Scorer,
+    query: Query,
+    plan: Plan,
+    user_state: UserState,
+    now: float,
+    trace: Trace | None = None,
+    prepared: Mapping[str, Any] | None = None,
 ) -> Page:
     """Answers one query. Several may run at once, but the models must not change meanwhile."""
     started, kind, served = time.perf_counter(), KINDS[query.kind], served_before(query.after)
@@ -119,5 +125,6 @@ def make_list(
         user_state = user_state._replace(history=np.concatenate([user_state.history, clicks]))
     with scorer.recall.open(user_state, now, query.context, query.filter) as request:
         request.kind, request.user, request.text = query.kind, query.user, query.text
+        request.prepared = prepared or {}
         n, personal = kind.default_n if query.n is None else query.n, len(user_state.history) > 0
         return kind.make(ListContext(scorer, query, plan, request, n, served, started, personal, trace))

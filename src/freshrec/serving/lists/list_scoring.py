@@ -41,10 +41,8 @@ def by_list_ranker(context: ListContext, recalled: Recalled) -> Scores:
 def _inputs(context: ListContext, scored: Scored, fields: ListFields, given: np.ndarray | None) -> ListInputs:
     request, state, ranked = context.request, context.request.user_state, scored.ranked
     assert ranked is not None
-    spans, labels = np.array([[0, len(state.history)]]), context_labels(request.context, context.query.scenario)
-    histories = UserHistories(
-        np.array([state.key], np.uint64), np.array([request.now], np.float64), spans, state.history.copy()
-    )
+    histories = UserHistories.of([state.key], [request.now], [state.history])
+    labels = context_labels(request.context, context.query.scenario)
     shown, codes = joined([state.shown.tobytes()], np.uint64), ragged([sorted(fields.codes)], np.int64)
     sources = ListSources(histories, context.scorer.models.kinds.weight, shown, fields.arrays, fields.rows, codes)
     inputs = gather_inputs(ranked, ends_of([len(scored.keys)]), scored.logits, ragged([labels], np.uint64), sources)

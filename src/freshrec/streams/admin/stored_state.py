@@ -41,7 +41,7 @@ class StoredState:
         return wall_time()
 
     def stored_user(self, user: str) -> StoredUser:
-        return self._writer.stored_user(user)
+        return self._writer.stored_users([user])[0]
 
     def stored_users(self, users: Sequence[str]) -> list[StoredUser]:
         cache, rows = self._writer.engine.users, self.store.read(TABLES, users)

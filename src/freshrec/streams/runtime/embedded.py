@@ -118,8 +118,11 @@ class EmbeddedRuntime:
         return (self._checkpointer.clock.now or 0.0) if self._follows_events else wall_time()
 
     def stored_user(self, user: str) -> StoredUser:
+        return self.stored_users([user])[0]
+
+    def stored_users(self, users: list[str]) -> list[StoredUser]:
         with self.lock:
-            return self._writer.stored_user(user)
+            return self._writer.stored_users(users)
 
     def cached_histories(self) -> dict[str, bytes]:
         with self.lock:

@@ -112,13 +112,17 @@ class EmbeddedFollower:
         return wall_time()
 
     def stored_user(self, user: str) -> StoredUser:
+        return self.stored_users([user])[0]
+
+    def stored_users(self, users: list[str]) -> list[StoredUser]:
         """A user's rows belong together, so the feed must have been applied as far as the store may reach."""
         with self.lock:
             while self._advance(self._copy, sealed := self._feed.sealed):
                 layers = self._copy.unwritten_rows()
-                stored = self._reader.read(TABLES, [user])
+                stored = self._reader.read(TABLES, users)
                 if self._feed.sealed == sealed:
-                    return unpack(overlaid(stored, TABLES, [user], layers))
+                    rows = overlaid(stored, TABLES, users, layers)
+                    return [unpack(rows, place) for place in range(len(users))]
         raise Unavailable("this process is reloading")
 
     def cached_histories(self) -> dict[str, bytes]:

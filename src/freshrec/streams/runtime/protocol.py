@@ -35,6 +35,9 @@ class Runtime(Protocol):
     def stored_user(self, user: str) -> StoredUser:
         """Returns a user's state. Raises `Unavailable`, and quickly, while the store is down."""
 
+    def stored_users(self, users: list[str]) -> list[StoredUser]:
+        """As `stored_user`, in one read."""
+
     def cached_histories(self) -> dict[str, bytes]:
         """Returns the histories that may be newer than the store's, by user."""
 

@@ -68,13 +68,17 @@ class ScaledRuntime:
         return wall_time()
 
     def stored_user(self, user: str) -> StoredUser:
+        return self.stored_users([user])[0]
+
+    def stored_users(self, users: list[str]) -> list[StoredUser]:
         if self._follower.problem:
             raise Unavailable(self._follower.problem)
         try:
-            return unpack(self._quick_store.read(TABLES, [user]))
+            rows = self._quick_store.read(TABLES, users)
         except FreshrecError as error:
             self._follower.problem = str(error)
             raise Unavailable(str(error)) from None
+        return [unpack(rows, place) for place in range(len(users))]
 
     def cached_histories(self) -> dict[str, bytes]:
         return {}

@@ -1,7 +1,7 @@
 """An engine joined to a store: what the embedded runtime and a worker share."""
 
 from collections.abc import Callable, Sequence
-from itertools import chain
+from itertools import chain, count
 
 from freshrec.core.clock import SKEW, WallClock, wall_time
 from freshrec.core.events import Event
@@ -81,9 +81,10 @@ class Writer:
         self._new_users += len(missing) - len(known)
         return known, self.read_rows(TABLES, known)
 
-    def stored_user(self, user: str) -> StoredUser:
+    def stored_users(self, names: list[str]) -> list[StoredUser]:
         users = self.engine.users
-        return users.state(user) if user in users.histories else unpack(self.read_rows(TABLES, [user]))
+        rows, places = self.read_rows(TABLES, [name for name in names if name not in users.histories]), count()
+        return [users.state(name) if name in users.histories else unpack(rows, next(places)) for name in names]
 
     def user_with_key(self, key: int) -> str | None:
         """Finds the user of a deletion that an erased log holds only as a key. It scans all users."""
@@ -138,10 +139,10 @@ class Writer:
 
     def surplus_users(self, recount: bool = False) -> list[str]:
         """The least recently active of the stored users beyond the budget. It only reads, so any thread may call it."""
-        if (count := self._other_users + self._new_users_filled) > self._user_budget or recount:
-            count = self._store.count("recent")
-            self._other_users = count - self._new_users_filled
-        return self._store.lowest("recent", count - self._user_budget * 15 // 16) if count > self._user_budget else []
+        if (size := self._other_users + self._new_users_filled) > self._user_budget or recount:
+            size = self._store.count("recent")
+            self._other_users = size - self._new_users_filled
+        return self._store.lowest("recent", size - self._user_budget * 15 // 16) if size > self._user_budget else []
 
     def evict(self, surplus: list[str]) -> None:
         """Deletes those that this writer owns, unless they have been active since the last commit."""
