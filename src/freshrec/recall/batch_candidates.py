@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.online_models.structures.kernels import counter, inner_kernel
-from freshrec.online_models.structures.slots import NOBODY
 from freshrec.recall.candidates import SPARE, CandidateArrays, Candidates, clear
-from freshrec.recall.eligibility import EligibilityArrays
+from freshrec.recall.eligibility import EligibilityArrays, bar
 from freshrec.recall.request_batch import Request
 
 SLOT_BITS = 32
@@ -60,9 +59,7 @@ def move_signals(candidate_set: CandidateArrays, candidates: Candidates, column:
 def eligibility_of(offers: Offers, request: Request, number: int) -> EligibilityArrays:
     """It holds until the next call."""
     common, stamp = offers.eligibility, offers.eligibility.stamp + number
-    for slot in request.history.slots:
-        common.barred[slot] = stamp
-    common.barred[NOBODY] = 0
+    bar(common.barred, request.history.slots, stamp)
     return EligibilityArrays(
         common.items,
         common.barred,

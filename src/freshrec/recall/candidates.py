@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrec.online_models.structures.heap import EMPTY, new_heap, push
+from freshrec.online_models.structures.heap import EMPTY, NODE, push, reset
 from freshrec.online_models.structures.kernels import counter, inner_kernel, kernel
 from freshrec.online_models.structures.slots import NOBODY
 from freshrec.recall.eligibility import EligibilityArrays, allows, prefetch_item
@@ -19,6 +19,7 @@ class CandidateArrays(NamedTuple):
     signals: np.ndarray  # [row, signal]
     offers: np.ndarray  # by row: a bit for each channel that offers the item
     size: np.ndarray
+    places: np.ndarray  # room for a kernel to list some indexes
 
 
 class Candidates(NamedTuple):
@@ -32,7 +33,7 @@ class CandidateSet:
 
     def __init__(self, signals: int) -> None:
         rows = np.zeros(MAX_ROWS, np.int32), np.zeros((MAX_ROWS, signals), np.float32), np.zeros(MAX_ROWS, np.int32)
-        self.arrays = CandidateArrays(np.zeros(1, np.int32), *rows, counter(1))
+        self.arrays = CandidateArrays(np.zeros(1, np.int32), *rows, counter(1), np.empty(512, np.uint32))
 
     def clear(self, capacity: int) -> None:
         clear(self.arrays)
@@ -41,15 +42,19 @@ class CandidateSet:
 
     def offer_best(self, weights: np.ndarray, column: int, k: int, eligibility: EligibilityArrays, bit: int) -> None:
         """Offers the k allowed items with the largest weighted sum of the signals from `column` on."""
-        offer_best(self.arrays, weights, column, new_heap(k), eligibility, bit)
+        offer_best(self.arrays, weights, column, np.empty(k, NODE), eligibility, bit)
 
     def offer(self, slots: np.ndarray, eligibility: EligibilityArrays, bit: int) -> int:
         """Offers the eligible ones of `slots`, and returns their number."""
         return _offer(self.arrays, np.asarray(slots, np.int32), eligibility, bit)
 
     def offered(self) -> Candidates:
-        rows = self.arrays.offers[: self.arrays.size[0]].nonzero()[0]
-        return Candidates(self.arrays.slots[rows], self.arrays.signals.take(rows, axis=0), self.arrays.offers[rows])
+        size, signals = np.count_nonzero(self.arrays.offers[: self.arrays.size[0]]), self.arrays.signals.shape[1]
+        candidates = Candidates(
+            np.empty(size, np.int32), np.empty((size, signals), np.float32), np.empty(size, np.int32)
+        )
+        _copy_offered(self.arrays, candidates)
+        return candidates
 
     def of(self, slots: np.ndarray) -> Candidates:
         rows = self.arrays.row_of[slots]
@@ -96,6 +101,17 @@ def clear(candidate_set: CandidateArrays) -> None:
 
 
 @kernel
+def _copy_offered(candidate_set: CandidateArrays, candidates: Candidates) -> None:
+    index = 0
+    for row in range(1, candidate_set.size[0]):
+        if candidate_set.offers[row]:
+            candidates.slots[index], candidates.offers[index] = candidate_set.slots[row], candidate_set.offers[row]
+            for column in range(candidates.signals.shape[1]):
+                candidates.signals[index, column] = candidate_set.signals[row, column]
+            index += 1
+
+
+@kernel
 def _offer(candidate_set: CandidateArrays, slots: np.ndarray, eligibility: EligibilityArrays, bit: int) -> int:
     count = 0
     for slot in slots:
@@ -115,6 +131,7 @@ def offer_best(
     bit: int,
 ) -> None:
     own = candidate_set.signals[:, column:]
+    reset(heap, 0.0)
     for row in range(1, candidate_set.size[0]):
         prefetch_item(eligibility, candidate_set.slots[min(row + 16, MAX_ROWS - 1)])
         score = np.float32(0)

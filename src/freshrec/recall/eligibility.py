@@ -71,8 +71,7 @@ class Eligibility:
 
     def bar(self, slots: np.ndarray) -> None:
         """Excludes items from this request."""
-        self.arrays.barred[slots] = self.arrays.stamp
-        self.arrays.barred[NOBODY] = 0
+        bar(self.arrays.barred, np.asarray(slots, np.int32), self.arrays.stamp)
 
     def allows(self, slots: np.ndarray) -> np.ndarray:
         return _judged(self.arrays, slots)
@@ -144,6 +143,13 @@ def _judged(eligibility: EligibilityArrays, slots: np.ndarray) -> np.ndarray:
     allowed = np.empty(len(slots), np.bool_)
     _judge(eligibility, np.array(slots, np.int32), allowed)
     return allowed
+
+
+@kernel
+def bar(barred: np.ndarray, slots: np.ndarray, stamp: int) -> None:
+    for slot in slots:
+        barred[slot] = stamp
+    barred[NOBODY] = 0
 
 
 @inner_kernel

@@ -79,13 +79,13 @@ class _Search:
 
     def keys(self, depth: int) -> np.ndarray:
         """A search deeper than the first reads all indexes."""
-        found = [_NO_KEYS]
+        found = []
         for name in self._names if depth == 1 else self._space.partitions:
             if len(self._found.get(name, ())) < (count := depth * SEARCHED[name]):
                 most = max(count, self._least * SEARCHED[name])
                 self._found[name] = self._space.partitions[name].nearest(self._query, most)[0]
             found.append(self._found[name][:count])
-        return np.concatenate(found)
+        return found[0] if len(found) == 1 else np.concatenate([_NO_KEYS, *found])
 
 
 class EmbeddingState(NamedTuple):

@@ -19,7 +19,7 @@ from freshrec.core.settings import Settings
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.decayed_rows import Decay, cell_of, share_scales
-from freshrec.online_models.structures.heap import new_heap, reset
+from freshrec.online_models.structures.heap import NODE
 from freshrec.online_models.structures.kernels import bulk_kernel, inner_kernel, kernel, prefetch
 from freshrec.recall.batch_candidates import (
     CandidateLists,
@@ -74,7 +74,7 @@ class ItemCF(Channel):
 
     def offer_each(self, batch: RequestBatch, offers: Offers, k: int) -> Offers:
         offers = offers.with_room(k)
-        _offer_each(_view(self.models), batch.arrays, self._shares, new_heap(k), offers, self.column, self.bit)
+        _offer_each(_view(self.models), batch.arrays, self._shares, np.empty(k, NODE), offers, self.column, self.bit)
         return offers
 
     def describe_each(self, batch: RequestBatch, lists: CandidateLists) -> None:
@@ -145,7 +145,7 @@ def _similarities(
 def _gather(
     view: CooccurrenceView, liked: np.ndarray, ordered: bool, candidate_set: CandidateArrays, column: int
 ) -> None:
-    own = candidate_set.signals[:, column:]
+    own, places = candidate_set.signals[:, column:], candidate_set.places
     near_total = far_total = strongest = 0.0
     epoch = -math.inf
     for back in range(len(liked)):
@@ -168,27 +168,30 @@ def _gather(
         faint, reach = FAINT_SHARE / together, max(last, near, far) * together
         cells = view.rows.cells[head["start"] : head["start"] + head["size"]]
         following = view.rows.heads[liked[min(back + 1, len(liked) - 1)]["slot"]]
-        for place in range(len(cells)):
-            prefetch(view.rows.cells, following["start"] + place)
-            cell = cells[place]
-            count, row = cell["together"], candidate_set.row_of[np.uint32(cell["item"])]
-            # What is not taken up goes to the spare row: that is faster than a branch which cannot be predicted.
-            if (count * reach + near * fast * cell["fast"]) * (row == SPARE) >= negligible:
-                row = touch(candidate_set, cell["item"])
-                prefetch(view.rows.heads, cell["item"])
-            signals = own[np.uint32(row)]
-            signals[_TOGETHER] += np.float32(far * together * count)
-            signals[_SIMILAR] += np.float32(far * similar * count)
-            signals[_AGREEMENT] += np.float32(far * count / (count + faint))
-            if near > 0:
-                signals[_NEXT_FAST] += np.float32(near * fast * cell["fast"])
-                signals[_NEXT_SLOW] += np.float32(near * slow * cell["slow"])
-                signals[_NEAR_SIMILAR] += np.float32(near * similar * count)
-            if last > 0:
-                signals[_LAST_FAST] += last * fast * cell["fast"]
-                signals[_LAST_SLOW] += last * slow * cell["slow"]
-                signals[_WITH_LAST] += last * together * count
+        for start in range(0, len(cells), len(places)):
+            # Which cells count cannot be predicted, so they are first listed with no branch.
+            kept = 0
+            for place in range(np.uint64(start), np.uint64(min(start + len(places), len(cells)))):
+                prefetch(view.rows.cells, following["start"] + np.int64(place))
+                cell, places[np.uint64(kept)] = cells[place], place
+                is_known = candidate_set.row_of[np.uint32(cell["item"])] != SPARE
+                kept += is_known | (cell["together"] * reach + near * fast * cell["fast"] >= negligible)
+            for place in places[:kept]:
+                cell = cells[place]
+                count, signals = cell["together"], own[np.uint32(touch(candidate_set, cell["item"]))]
+                signals[_TOGETHER] += np.float32(far * together * count)
+                signals[_SIMILAR] += np.float32(far * similar * count)
+                signals[_AGREEMENT] += np.float32(far * count / (count + faint))
+                if near > 0:
+                    signals[_NEXT_FAST] += np.float32(near * fast * cell["fast"])
+                    signals[_NEXT_SLOW] += np.float32(near * slow * cell["slow"])
+                    signals[_NEAR_SIMILAR] += np.float32(near * similar * count)
+                if last > 0:
+                    signals[_LAST_FAST] += last * fast * cell["fast"]
+                    signals[_LAST_SLOW] += last * slow * cell["slow"]
+                    signals[_WITH_LAST] += last * together * count
     for row in range(1, candidate_set.size[0]):
+        prefetch(view.rows.heads, candidate_set.slots[min(row + 16, candidate_set.size[0] - 1)])
         target = _target_scale(view, candidate_set.slots[row], epoch)
         own[row, _SIMILAR] *= target
         own[row, _NEAR_SIMILAR] *= target
@@ -208,7 +211,6 @@ def _offer_each(
         request = request_at(batch, number)
         if len(request.liked):
             _gather(view, request.liked, request.ordered, offers.candidate_set, column)
-            reset(heap, 0.0)
             offer_best(offers.candidate_set, shares, column, heap, eligibility_of(offers, request, number), bit)
             move_offers(offers, number)
 

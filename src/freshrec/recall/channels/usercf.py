@@ -14,7 +14,7 @@ import numpy as np
 
 from freshrec.core.settings import Settings
 from freshrec.online_models.counts.recent_users import RecentUserArrays
-from freshrec.online_models.structures.heap import EMPTY, NODE, new_heap, push, reset
+from freshrec.online_models.structures.heap import EMPTY, NODE, push, reset
 from freshrec.online_models.structures.kernels import bulk_kernel, kernel, prefetch
 from freshrec.online_models.structures.slots import NOBODY, find
 from freshrec.recall.batch_candidates import (
@@ -63,7 +63,9 @@ class UserCF(Channel):
 
     def offer_each(self, batch: RequestBatch, offers: Offers, k: int) -> Offers:
         offers = offers.with_room(k)
-        _offer_each(self._search(batch.scratch), batch.arrays, self._shares, new_heap(k), offers, self.column, self.bit)
+        _offer_each(
+            self._search(batch.scratch), batch.arrays, self._shares, np.empty(k, NODE), offers, self.column, self.bit
+        )
         return offers
 
     def describe_each(self, batch: RequestBatch, lists: CandidateLists) -> None:
@@ -155,7 +157,6 @@ def _offer_each(
         request = request_at(batch, number)
         if len(request.liked):
             _gather(search, request.user, request.liked, request.ordered, offers.candidate_set, column)
-            reset(heap, 0.0)
             offer_best(offers.candidate_set, shares, column, heap, eligibility_of(offers, request, number), bit)
             move_offers(offers, number)
 

@@ -107,4 +107,4 @@ def as_clicks(items: list[str], now: float) -> np.ndarray:
 
 
 def _keys(context: ListContext, candidates: Candidates) -> np.ndarray:
-    return context.scorer.models.catalogue.slots.arrays.key[candidates.slots]
+    return context.scorer.models.catalogue.slots.arrays.key.take(candidates.slots)

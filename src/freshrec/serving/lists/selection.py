@@ -135,11 +135,12 @@ def _arranged(
 
 
 def _entries(context: ListContext, recalled: Recalled, scores: Scores, order: list[int]) -> list[Entry]:
-    models, slots = context.scorer.models, recalled.candidates.slots[order].tolist()
+    models, places = context.scorer.models, np.array(order, np.intp)
+    slots = recalled.candidates.slots[places].tolist()
     names = models.catalogue.names
     items = [recalled.names[index] for index in order] if recalled.names else [names[slot] for slot in slots]
-    channels = map(context.scorer.recall.names_of, recalled.candidates.offers[order].tolist())
-    entries = list(map(Entry, items, scores.values[order].tolist(), channels))
+    channels = map(context.scorer.recall.names_of, recalled.candidates.offers[places].tolist())
+    entries = list(map(Entry, items, scores.values[places].tolist(), channels))
     if wanted := context.query.fields:
         for entry, fields in zip(entries, [recalled.fields_of(context, index) for index in order], strict=True):
             entry.fields = {name: fields[name] for name in wanted if name in fields}

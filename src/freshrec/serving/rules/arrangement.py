@@ -23,7 +23,7 @@ def arrange(
     cells_of: Callable[[int], np.ndarray],
 ) -> list[int]:
     """Returns the indexes of up to n candidates, in the order shown. `reserved` has candidates by reserved position."""
-    order = np.argsort(-scores, kind="stable")
+    order = (-scores).argsort(kind="stable")
     if not (reserved or rules.at_most or rules.diversity):
         return order[:n].tolist()
     caps = Caps(cells_of, models.fields.tags, rules.at_most)
