@@ -70,8 +70,9 @@ class Space:
         fill_click_priors(catalogue.popularity, scales, slots, chances)
         vectors[:, width] = np.log(chances / scales[SCALES])
         is_cold = catalogue.popularity.levels[slots, -1] == COLD
-        for name, chosen in zip(PARTITIONS, (~is_cold, is_cold), strict=True):
-            if chosen.any():
+        order = np.argsort(-vectors[:, width], kind="stable")  # with the likeliest first, a search's heap changes least
+        for name, chosen in zip(PARTITIONS, (order[~is_cold[order]], order[is_cold[order]]), strict=True):
+            if len(chosen):
                 index = Index.build(vectors[chosen], lambda: as_queries(users(), 1), self._settings)
                 self.partitions[name] = IndexPartition(index, keys[chosen])
 

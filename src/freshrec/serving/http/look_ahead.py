@@ -31,6 +31,9 @@ class LookAhead:
             self._prepared.update(zip(tickets, answers.prepare(queries), strict=False))
         return self._prepared.get(ticket)
 
+    def is_in_short_queue(self, ticket: int) -> bool:
+        return ticket in self._prepared and len(self._prepared) + len(self._waiting) <= MOST
+
     def leave(self, ticket: int) -> None:
         self._waiting.pop(ticket, None)
         self._prepared.pop(ticket, None)

@@ -139,7 +139,8 @@ class Service:
             try:
                 await asyncio.sleep(0)  # lets the requests behind this one be counted, and refused if they are too many
                 result = await self._answer(answers, query, ticket)
-                await asyncio.sleep(0)
+                if self._look_ahead.is_in_short_queue(ticket):
+                    await asyncio.sleep(0)  # responses that go out together wake the network's thread only once
                 return result
             finally:
                 self._look_ahead.leave(ticket)
