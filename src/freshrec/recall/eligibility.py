@@ -11,7 +11,7 @@ from freshrec.core.filters import Condition
 from freshrec.online_models.catalogue.fields import NUMBER, TIME
 from freshrec.online_models.catalogue.item_row import DATED, DELETED, DESCRIBED, HIDDEN, PUBLIC
 from freshrec.online_models.catalogue.list_fields import ListFields
-from freshrec.online_models.catalogue.slot_sets import count_slots, has_slot, slots_in
+from freshrec.online_models.catalogue.slot_sets import count_slots, has_slot, slots_also_in, slots_in
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays, prefetch_rows
 from freshrec.online_models.structures.kernels import inner_kernel, kernel, prefetch
@@ -61,6 +61,7 @@ class Eligibility:
     ) -> None:
         self._models, self._conditions, catalogue = models, conditions, models.catalogue
         self._pool: np.ndarray | None = None
+        self._pool_size: int | None = None
         self._pool_bits: np.ndarray | None = None
         mask.clear(catalogue.slots.capacity)
         fields, ranges = self._models.fields.cells.arrays, compile_filter(conditions, models.fields, now)
@@ -95,7 +96,8 @@ class Eligibility:
     def narrowed(self, conditions: Sequence[Condition]) -> "Eligibility":
         """Returns a check that also requires other conditions."""
         check = copy(self)
-        check._conditions, check._pool, check._pool_bits = [*self._conditions, *conditions], None, None
+        check._conditions = [*self._conditions, *conditions]
+        check._pool = check._pool_size = check._pool_bits = None
         check.arrays = self._without_pool(
             ranges=compile_filter(check._conditions, self._models.fields, self.arrays.now)
         )
@@ -108,7 +110,9 @@ class Eligibility:
         return self._pool
 
     def pool_size(self) -> int:
-        return count_slots(self.pool_bits())
+        if self._pool_size is None:
+            self._pool_size = count_slots(self.pool_bits())
+        return self._pool_size
 
     def pool_bits(self) -> np.ndarray:
         """The same slots as a bitmap; see `slot_sets`. From then on the check uses it, and so is quicker."""
@@ -124,8 +128,7 @@ class Eligibility:
 
     def screened(self, slots: np.ndarray) -> np.ndarray:
         """The slots, without those that are already known to fail the filter."""
-        bits = self.arrays.pool
-        return slots[bits[slots >> 6] >> (slots & 63).astype(np.uint64) & 1 > 0] if len(bits) else slots
+        return slots_also_in(self.arrays.pool, slots) if len(self.arrays.pool) else slots
 
     def _without_pool(self, **changes: Any) -> EligibilityArrays:
         return self.arrays._replace(pool=_NO_POOL, is_pool_exact=False, **changes)

@@ -61,7 +61,7 @@ def _collect(
         end = size
         while word and end + WORD <= len(slots) and end < size + WORD:  # a few at a time, to overlap the cache misses
             word -= 1
-            left = bits[word]
+            left = bits[word] & popularity.warm[word] if floor >= COLD else bits[word]
             if left and popularity.peaks[word, _DAILY] > floor:
                 while left:
                     bit = highest_bit(left)

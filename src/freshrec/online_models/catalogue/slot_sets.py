@@ -32,6 +32,20 @@ def slots_in(bits: np.ndarray) -> np.ndarray:
     return slots
 
 
+def slots_also_in(bits: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    kept = np.empty(len(slots), np.int32)
+    return kept[: _keep(bits, slots, kept)]
+
+
+@kernel
+def _keep(bits: np.ndarray, slots: np.ndarray, kept: np.ndarray) -> int:
+    count = 0
+    for slot in slots:
+        kept[count] = slot
+        count += has_slot(bits, slot)
+    return count
+
+
 @kernel
 def add_slots(bits: np.ndarray, slots: np.ndarray) -> None:
     for slot in slots:

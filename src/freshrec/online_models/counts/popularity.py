@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.core.times import DAY, HOUR, MINUTE
-from freshrec.online_models.catalogue.slot_sets import WORD
+from freshrec.online_models.catalogue.slot_sets import WORD, add_slots, no_slots
 from freshrec.online_models.model import FeedbackBatch, Model, Resolved
 from freshrec.online_models.structures.array_file import with_room
 from freshrec.online_models.structures.kernels import inner_kernel, kernel
@@ -30,6 +30,7 @@ class PopularityArrays(NamedTuple):
     leaders: np.ndarray  # [half-life, rank]
     ranks: np.ndarray  # [slot, half-life]: 1 + its rank among the leaders, or 0
     peaks: np.ndarray  # [slot // WORD, half-life]: the highest level among the slots of one word of a bitmap
+    warm: np.ndarray  # the bitmap of the slots that are not `COLD`
 
 
 class Popularity(Model):
@@ -72,7 +73,8 @@ class Popularity(Model):
             ranks[best, scale] = np.arange(1, len(best) + 1)
         peaks = np.full((capacity // WORD + 1, len(HALF_LIVES)), COLD)
         _find_peaks(known, peaks)
-        self.arrays = PopularityArrays(levels, state["totals"], leaders, ranks, peaks)
+        add_slots(is_warm := no_slots(capacity), np.flatnonzero(known[:, -1] > COLD).astype(np.int32))
+        self.arrays = PopularityArrays(levels, state["totals"], leaders, ranks, peaks, is_warm)
 
 
 @kernel
@@ -94,6 +96,7 @@ def _learn(popularity: PopularityArrays, feedback: Resolved) -> None:
         row, slot = feedback.rows[index], feedback.slots[index]
         if row["weight"] > 0:
             log_weight = math.log2(row["weight"])
+            add_slots(popularity.warm, feedback.slots[index : index + 1])
             for scale in range(len(HALF_LIVES)):
                 level = row["time"] / HALF_LIVES[scale] + log_weight
                 popularity.totals[scale] = _log_add(popularity.totals[scale], level)

@@ -125,6 +125,8 @@ def admit(slots: SlotArrays, key: np.uint64) -> int:
 @kernel
 def _find_all(slots: SlotArrays, keys: np.ndarray, found: np.ndarray) -> None:
     for index in range(len(keys)):
+        prefetch_key(slots, keys[min(index + 16, len(keys) - 1)])
+        prefetch(slots.key, slots.table[keys[min(index + 8, len(keys) - 1)] & np.uint64(len(slots.table) - 1)])
         found[index] = find(slots, keys[index])
 
 

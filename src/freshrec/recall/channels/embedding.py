@@ -142,7 +142,8 @@ class Embedding(Channel):
             candidate_set.offer(nearest, eligibility.arrays, self.bit)
         if space is None:
             return
-        gather(view, search.keys(1), np.empty(SEARCHED["cold"], NODE), candidate_set.arrays)
+        find = self.models.catalogue.slots.find
+        gather(view, find(search.keys(1)), np.empty(SEARCHED["cold"], NODE), candidate_set.arrays)
         first = 1 if k <= SEARCHED["warm"] else 2 + k // SEARCHED["warm"]
         signal, cold = (CHANCE, k // COLD_SHARE) if request.ordered else (NEARNESS, 0)
         heaps = np.empty(cold, NODE), np.empty(k, NODE)
@@ -150,10 +151,10 @@ class Embedding(Channel):
             if depth > first and eligibility.pool_size() <= MOST_SCORED:
                 break
             if depth > 1:
-                widen(view, search.keys(depth), candidate_set.arrays)
+                widen(view, eligibility.screened(find(search.keys(depth))), candidate_set.arrays)
             if offer(view, signal, k, *heaps, candidate_set.arrays, eligibility.arrays, self.bit):
                 return
-        widen(view, view.catalogue.key[most_popular(view.popularity, eligibility, MOST_SCORED)], candidate_set.arrays)
+        widen(view, most_popular(view.popularity, eligibility, MOST_SCORED), candidate_set.arrays)
         offer(view, signal, 0, *heaps, candidate_set.arrays, eligibility.arrays, self.bit)
 
     def score(self, request: RequestContext, candidates: Candidates) -> None:
@@ -181,15 +182,9 @@ class Embedding(Channel):
         if kept := self._queries(batch):
             space, users = kept
             heaps = np.empty(SEARCHED["cold"], NODE), np.empty(k // COLD_SHARE, NODE), np.empty(k, NODE)
-            _offer_each(
-                users,
-                batch.arrays,
-                _flattened(_search_each(space, users), users.is_searched),
-                heaps,
-                offers,
-                CHANCE,
-                self.bit,
-            )
+            keys, ends = _flattened(_search_each(space, users), users.is_searched)
+            found = Ragged(self.models.catalogue.slots.find(keys), ends)
+            _offer_each(users, batch.arrays, found, heaps, offers, CHANCE, self.bit)
         return offers
 
     def describe_each(self, batch: RequestBatch, lists: CandidateLists) -> None:

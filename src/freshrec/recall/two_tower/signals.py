@@ -81,15 +81,19 @@ def _score_once(view: EmbeddingView, slot: int, candidate_set: CandidateArrays) 
 
 
 @kernel
-def widen(view: EmbeddingView, keys: np.ndarray, candidate_set: CandidateArrays) -> None:
-    for place, key in enumerate(keys):
-        if place % 64 == 0:
-            for coming in keys[place : place + 64]:
-                prefetch_key(view.catalogue, coming)
-                prefetch_key(view.space.slots, coming)
-            for coming in keys[place : place + 64]:
-                _prefetch_item(view, find(view.catalogue, coming))
-        _score_once(view, find(view.catalogue, key), candidate_set)
+def widen(view: EmbeddingView, slots: np.ndarray, candidate_set: CandidateArrays) -> None:
+    """Scores more items. Each step of a look-up is begun for many at once, so that their cache misses overlap."""
+    for start in range(0, len(slots), 32):
+        some = slots[start : start + 32]
+        for slot in slots[start + 32 : start + 64]:
+            prefetch(view.catalogue.key, slot)
+            prefetch(candidate_set.row_of, slot)
+        for slot in some:
+            prefetch_key(view.space.slots, view.catalogue.key[slot])
+        for slot in some:
+            _prefetch_item(view, slot)
+        for slot in some:
+            _score_once(view, slot, candidate_set)
 
 
 @inner_kernel
@@ -137,10 +141,10 @@ def find_totals(view: EmbeddingView, liked: np.ndarray) -> None:
 
 
 @kernel
-def gather(view: EmbeddingView, keys: np.ndarray, heap: np.ndarray, candidate_set: CandidateArrays) -> None:
+def gather(view: EmbeddingView, found: np.ndarray, heap: np.ndarray, candidate_set: CandidateArrays) -> None:
     """Scores what the indexes found, and what they cannot know: the leaders, and the best of the newest items."""
     space = view.space
-    widen(view, keys, candidate_set)
+    widen(view, found, candidate_set)
     for scale in range(SCALES):
         for slot in view.popularity.leaders[scale, :LEADERS]:
             _score_once(view, slot, candidate_set)
