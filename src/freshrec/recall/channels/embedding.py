@@ -52,7 +52,8 @@ from freshrec.recall.two_tower.space import SLIGHT, Space, as_queries
 from freshrec.recall.two_tower.user_vector import batch_inputs, user_inputs, user_vectors
 
 SEARCHED = {"warm": 64, "cold": 16}  # results from each index, for a short list
-MOST_SCORED = 3000  # without the index, behind a narrow filter
+# Behind a filter that the index's results fail, all eligible items are scored, or if they are more, the most popular.
+MOST_SCORED, POPULAR_SCORED = 3000, 1000
 DEEPER = 8  # times as many are searched where too few of the first are eligible
 COLD_SHARE = 5  # one offer in this many goes to an item with no feedback
 SUPPLIED = Signal("near in supplied embedding", likeness=1)
@@ -71,19 +72,17 @@ class _User(NamedTuple):
 
 
 class _Search:
-    """One request's search of the indexes. It goes at least `least` deep, so that it need not scan them again."""
+    """One request's search of the indexes."""
 
-    def __init__(self, user: _User, least: int) -> None:
-        self._space, self._query, self._least, self._found = user.space, user.query, least, dict(user.found)
-        self._names = list(user.space.partitions) if user.is_known else []  # or else the most popular items are enough
+    def __init__(self, user: _User) -> None:
+        self._user, self._found = user, dict(user.found)
 
     def keys(self, depth: int) -> np.ndarray:
-        """A search deeper than the first reads all indexes."""
+        """For an unknown user the most popular items are enough at first."""
         found = []
-        for name in self._names if depth == 1 else self._space.partitions:
+        for name, partition in self._user.space.partitions.items() if self._user.is_known or depth > 1 else ():
             if len(self._found.get(name, ())) < (count := depth * SEARCHED[name]):
-                most = max(count, self._least * SEARCHED[name])
-                self._found[name] = self._space.partitions[name].nearest(self._query, most)[0]
+                self._found[name] = partition.nearest(self._user.query, count)[0]
             found.append(self._found[name][:count])
         return found[0] if len(found) == 1 else np.concatenate([_NO_KEYS, *found])
 
@@ -129,33 +128,36 @@ class Embedding(Channel):
             inputs = user_inputs(space, self.models.catalogue.slots.arrays.key, request)
             vectors, weight = (user_vectors(space, inputs), 1) if request.ordered else (inputs.directions, SLIGHT)
             user = _User(space, as_queries(vectors, weight), inputs.directions[0], inputs.is_known[0], {})
-        may_deepen = len(request.eligibility.arrays.ranges) and len(space) >= self.settings.embedding.exact_below
-        view, search = self._view(space, user.query[0], user.direction), _Search(user, DEEPER if may_deepen else 1)
+        view, search = self._view(space, user.query[0], user.direction), _Search(user)
         request.channel_state[self.name] = EmbeddingState(supplied, space, view, search)
         find_totals(view, request.liked)
 
     def offer(self, request: RequestContext, k: int) -> None:
-        """Searches deeper while too few items are eligible, and at last scores the most popular eligible items."""
+        """If too few items are eligible, it searches deeper where that may find enough, or scores popular ones."""
         candidate_set, eligibility = request.candidate_set, request.eligibility
         supplied, space, view, search = request.channel_state[self.name]
         for nearest in supplied.nearest(request.liked["slot"], k, eligibility) if supplied else ():
             candidate_set.offer(nearest, eligibility.arrays, self.bit)
         if space is None:
             return
-        find = self.models.catalogue.slots.find
-        gather(view, find(search.keys(1)), np.empty(SEARCHED["cold"], NODE), candidate_set.arrays)
         first = 1 if k <= SEARCHED["warm"] else 2 + k // SEARCHED["warm"]
         signal, cold = (CHANCE, k // COLD_SHARE) if request.ordered else (NEARNESS, 0)
-        heaps = np.empty(cold, NODE), np.empty(k, NODE)
-        for depth in (first, DEEPER * first):
-            if depth > first and eligibility.pool_size() <= MOST_SCORED:
-                break
-            if depth > 1:
-                widen(view, eligibility.screened(find(search.keys(depth))), candidate_set.arrays)
-            if offer(view, signal, k, *heaps, candidate_set.arrays, eligibility.arrays, self.bit):
+        find, heaps = self.models.catalogue.slots.find, (np.empty(cold, NODE), np.empty(k, NODE))
+
+        def offer_if(least: int) -> bool:
+            return offer(view, signal, least, *heaps, candidate_set.arrays, eligibility.arrays, self.bit)
+
+        gather(view, found := find(search.keys(first)), np.empty(SEARCHED["cold"], NODE), candidate_set.arrays)
+        if offer_if(k):
+            return
+        is_narrow = eligibility.pool_size() <= MOST_SCORED
+        if not is_narrow and (not len(found) or DEEPER * len(eligibility.screened(found)) >= k):
+            widen(view, eligibility.screened(find(search.keys(DEEPER * first))), candidate_set.arrays)
+            if offer_if(k):
                 return
-        widen(view, most_popular(view.popularity, eligibility, MOST_SCORED), candidate_set.arrays)
-        offer(view, signal, 0, *heaps, candidate_set.arrays, eligibility.arrays, self.bit)
+        most = MOST_SCORED if is_narrow else min(max(POPULAR_SCORED, 3 * k), MOST_SCORED)
+        widen(view, most_popular(view.popularity, eligibility, most), candidate_set.arrays)
+        offer_if(0)
 
     def score(self, request: RequestContext, candidates: Candidates) -> None:
         supplied, _, view, _ = request.channel_state[self.name]
