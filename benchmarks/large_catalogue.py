@@ -1,10 +1,11 @@
 """Opening a large catalogue, and filtered queries and search beside a plain query. Simulated data.
 
-python benchmarks/large_catalogue.py --items 1000000 --data FOLDER
+python -m benchmarks.large_catalogue --items 1000000 --data FOLDER
 
 It uses only the public interface, so it also measures another version: put that one's `src` on PYTHONPATH.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from pathlib import Path
 import click
 import numpy as np
 
+from benchmarks.served import cpu_seconds
 from freshrec import Recommender
 from freshrec.simulator import Simulator, World
 
@@ -37,8 +39,8 @@ def build(folder, items, users, clicks):
 def wait_until_idle(most=180):
     """Gives the trainer up to so many seconds to finish."""
     deadline, before = time.monotonic() + most, -1.0
-    while time.process_time() - before > 0.1 and time.monotonic() < deadline:
-        before = time.process_time()
+    while cpu_seconds(os.getpid()) - before > 0.15 and time.monotonic() < deadline:
+        before = cpu_seconds(os.getpid())
         time.sleep(5)
 
 
@@ -70,7 +72,7 @@ def measure(folder, items, users, rounds):
         started = time.perf_counter()
         recommender.search("tide")
         print(f"{'the first search':<40}{time.perf_counter() - started:>10.3g} s")
-        wait_until_idle()
+        wait_until_idle(30)
         milliseconds = {name: [] for name in queries}
         for _ in range(rounds):
             for name, query in queries.items():

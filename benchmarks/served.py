@@ -44,19 +44,10 @@ class Server:
         return closing(http.client.HTTPConnection(HOST, self.port, timeout=600))
 
     def pids(self):
-        """The main process, and then its children."""
-        found = [self.process.pid]
-        for path in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):
-                found += [int(path.name)] if int(_stat(path.name)[1]) == self.process.pid else []
-        return found
+        return family(self.process.pid)
 
     def cpu_seconds(self):
-        ticks = 0
-        for pid in self.pids():
-            with suppress(OSError):
-                ticks += sum(map(int, _stat(pid)[11:15]))
-        return ticks / 100
+        return cpu_seconds(self.process.pid)
 
     def wait_until_idle(self, seconds):
         """After an import, the trainer has work to make up. Returns whether it has ended."""
@@ -72,6 +63,24 @@ class Server:
             connection.request("GET", "/readyz")
             return connection.getresponse().status == 200
         return False
+
+
+def family(pid):
+    """A process, and then its children."""
+    found = [pid]
+    for path in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            found += [int(path.name)] if int(_stat(path.name)[1]) == pid else []
+    return found
+
+
+def cpu_seconds(pid):
+    """Of a process and its children."""
+    ticks = 0
+    for each in family(pid):
+        with suppress(OSError):
+            ticks += sum(map(int, _stat(each)[11:15]))
+    return ticks / 100
 
 
 def _stat(pid):
