@@ -37,7 +37,8 @@ from freshrec.streams.kafka.topics import offset_cursor, register_topics
 from freshrec.streams.runtime.writer import Writer
 from freshrec.streams.stores.replica import Drift
 
-COMMIT_BYTES = 8 << 20  # of records' values, or of inbox messages
+COMMIT_BYTES = 8 << 20  # of records' values or of inbox messages, and about as many of rows
+MOST_GROWTH = 32  # how many times larger than its records a commit is taken to be, until one has shown it
 MAX_RECORD_BYTES = 32 << 20  # once decompressed
 
 
@@ -58,6 +59,9 @@ class ShardWriter:
         self.writer = Writer(settings, store, self._owns)
         self._cursors: dict[str, str] = {}
         self._may_have_messages = False
+        self._growth: float = (
+            MOST_GROWTH  # an impression brings kilobytes of examples, and Redis stalls on a large commit
+        )
         self.is_alone = False  # this worker reads every partition, so it has no other to follow closely
 
     def assign(self, partitions: Collection[Partition]) -> None:
@@ -91,7 +95,7 @@ class ShardWriter:
     def process(self, fetched: Mapping[Partition, Fetched]) -> None:
         self.catch_up()  # even a lone worker must, since a server may have stored an experiment that these events name
         failed: set[str] = set()
-        for part in split_fetch(self.offsets.unread(fetched), COMMIT_BYTES):
+        for part in split_fetch(self.offsets.unread(fetched), int(COMMIT_BYTES / self._growth)):
             while part := {partition: each for partition, each in part.items() if partition[0] not in failed}:
                 try:
                     self._process(part)
@@ -122,7 +126,12 @@ class ShardWriter:
         self.writer.engine.traffic.activity.count_intake(now, self._reader.clock_counts)
         oldest = min([now, *(own[0].timestamp / 1000 for own in readable.values() if own and own[0].timestamp > 0)])
         self.writer.engine.journal.apply(Arrival(oldest))
-        self._step(interleave(runs), Commit(cursors=self.offsets.advance(part), rejections=rejections))
+        self._step(interleave(runs), commit := Commit(cursors=self.offsets.advance(part), rejections=rejections))
+        if (
+            read := sum(_size(record) for own in readable.values() for record in own)
+        ) > COMMIT_BYTES // MOST_GROWTH // 2:
+            written = sum(sum(map(len, filter(None, rows.values()))) for rows in commit.rows.values())
+            self._growth = min(max(written / read, 1), MOST_GROWTH)
 
     def _seed_catalogue(self, shards: set[int]) -> None:
         """Writes all items of the shards that the catalogue topic does not have yet, as after an upgrade."""
