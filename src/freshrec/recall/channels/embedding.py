@@ -44,6 +44,7 @@ from freshrec.recall.two_tower.signals import (
     find_totals,
     gather,
     list_leaders,
+    newest_items,
     offer,
     score,
     widen,
@@ -147,7 +148,8 @@ class Embedding(Channel):
         def offer_if(least: int) -> bool:
             return offer(view, signal, least, *heaps, candidate_set.arrays, eligibility.arrays, self.bit)
 
-        gather(view, found := find(search.keys(first)), np.empty(SEARCHED["cold"], NODE), candidate_set.arrays)
+        [newest] = newest_items(view.space, view.user.query[None], SEARCHED["cold"])
+        gather(view, found := find(search.keys(first)), newest, candidate_set.arrays)
         if offer_if(k):
             return
         is_narrow = eligibility.pool_size() <= MOST_SCORED
@@ -183,7 +185,8 @@ class Embedding(Channel):
         offers = offers.with_room(k)
         if kept := self._queries(batch):
             space, users = kept
-            heaps = np.empty(SEARCHED["cold"], NODE), np.empty(k // COLD_SHARE, NODE), np.empty(k, NODE)
+            newest = newest_items(users.first.space, users.queries, SEARCHED["cold"])
+            heaps = newest, np.empty(k // COLD_SHARE, NODE), np.empty(k, NODE)
             keys, ends = _flattened(_search_each(space, users), users.is_searched)
             found = Ragged(self.models.catalogue.slots.find(keys), ends)
             _offer_each(users, batch.arrays, found, heaps, offers, CHANCE, self.bit)
@@ -266,14 +269,14 @@ def _offer_each(
     signal: int,
     bit: int,
 ) -> None:
-    (new_items, coldest, best), candidate_set = heaps, offers.candidate_set
+    (newest, coldest, best), candidate_set = heaps, offers.candidate_set
     for number in range(len(users.queries)):
         if users.is_scored[number]:
             view, eligibility = (
                 _view_at(users, batch, number),
                 eligibility_of(offers, request_at(batch, number), number),
             )
-            gather(view, found.values[found.ends[number] : found.ends[number + 1]], new_items, candidate_set)
+            gather(view, found.values[found.ends[number] : found.ends[number + 1]], newest[number], candidate_set)
             offers.is_short[number] = not offer(view, signal, len(best), coldest, best, candidate_set, eligibility, bit)
             move_offers(offers, number)
 
