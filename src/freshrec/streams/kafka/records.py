@@ -1,7 +1,6 @@
 """From Kafka's records to checked events, in the order in which they happened."""
 
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain
 from typing import Any
@@ -36,19 +35,18 @@ class RecordReader:
                 raise ValueError(f"source {name}: no mapper was given for its topic {source.topic}")
         self._feedback_types, self._mappers = frozenset(settings.weights), mappers
         self.topics = input_topics(settings)
-        self.clock_counts: Counter[str] = Counter()  # of the latest `read`
+        self.clock_counts: dict[str, int] = {}  # of the latest `read`
 
     def read(self, fetched: Mapping[Partition, Sequence[Any]], now: float) -> tuple[list[list[Event]], list[Rejection]]:
         """Each partition's events, and all rejections. An event happened no later than its record arrived.
 
         After `SourceUnavailable`, the same records can be read again, with or without those of its topic.
         """
-        runs, rejections, self.clock_counts = [], [], Counter()
+        runs, rejections, arrivals = [], [], list[float]()
         for (topic, partition), records in fetched.items():
             raws = self._raw_events(topic, records)
             intake = check_events(chain.from_iterable(raws), self._feedback_types)
-            arrivals = np.array([record.timestamp or 0 for record in records]) / 1000
-            arrivals = np.repeat(np.where(arrivals > 0, arrivals.clip(max=now), now), np.fromiter(map(len, raws), int))
+            stamps = [record.timestamp or 0 for record, own in zip(records, raws, strict=True) for _ in own]
             ends = list(accumulate(map(len, raws))) if intake.rejected else []
             for (index, reason), excerpt in zip(intake.rejected, intake.excerpts, strict=True):
                 number = bisect_right(ends, index)
@@ -56,12 +54,14 @@ class RecordReader:
                     f"{topic}/{partition} offset {records[number].offset} #{index - ends[number] + len(raws[number])}"
                 )
                 rejections.append(Rejection(place, reason, excerpt, now))
-            accepted = np.delete(arrivals, [index for index, _ in intake.rejected])
-            self.clock_counts.update(clock_counts(intake.events, accepted))
-            for event, arrival in zip(intake.events, accepted.tolist(), strict=True):
-                if event.time is None or event.time > arrival:
-                    stamp([event], arrival)
+            arrivals += np.delete(stamps, [index for index, _ in intake.rejected]).tolist() if ends else stamps
             runs.append(intake.events)
+        events, seconds = list(chain.from_iterable(runs)), np.array(arrivals) / 1000
+        seconds[(seconds <= 0) | (seconds > now)] = now
+        self.clock_counts = clock_counts(events, seconds)
+        for event, arrival in zip(events, seconds.tolist(), strict=True):
+            if event.time is None or event.time > arrival:
+                stamp([event], arrival)
         return runs, rejections
 
     def _raw_events(self, topic: str, records: Sequence[Any]) -> list[list[object]]:

@@ -93,7 +93,8 @@ class ShardWriter:
         self._may_have_messages = False
 
     def process(self, fetched: Mapping[Partition, Fetched]) -> None:
-        self.catch_up()  # even a lone worker must, since a server may have stored an experiment that these events name
+        if not self.is_alone:
+            self.catch_up()
         failed: set[str] = set()
         for part in split_fetch(self.offsets.unread(fetched), int(COMMIT_BYTES / self._growth)):
             while part := {partition: each for partition, each in part.items() if partition[0] not in failed}:
@@ -122,11 +123,14 @@ class ShardWriter:
                 self.paused.resume(partition[0])
             if len(readable[partition]) < len(own.records):
                 rejections += [_too_large(record, now) for record in own.records if _size(record) > MAX_RECORD_BYTES]
+        events = interleave(runs)
+        if self.is_alone and any(event.scenario or event.variant for event in events):
+            self.catch_up()  # a server may have stored the scenario or the experiment that they name
         self.writer.count_rejections(rejections)
         self.writer.engine.traffic.activity.count_intake(now, self._reader.clock_counts)
         oldest = min([now, *(own[0].timestamp / 1000 for own in readable.values() if own and own[0].timestamp > 0)])
         self.writer.engine.journal.apply(Arrival(oldest))
-        self._step(interleave(runs), commit := Commit(cursors=self.offsets.advance(part), rejections=rejections))
+        self._step(events, commit := Commit(cursors=self.offsets.advance(part), rejections=rejections))
         if (
             read := sum(_size(record) for own in readable.values() for record in own)
         ) > COMMIT_BYTES // MOST_GROWTH // 2:
