@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from itertools import pairwise
 
 import pytest
 
@@ -33,9 +34,11 @@ def view(recommender):
     return lists, [recommender.item(f"i{n}")["counts"] for n in range(60)], recommender.user("u3")["history"]
 
 
-def undisturbed(events):
+def undisturbed(events, ends=()):
+    """What the blend learns depends a little on where the batches end."""
     recommender = Recommender(settings=SETTINGS)
-    recommender.ingest(events)
+    for start, stop in pairwise([0, *ends, len(events)]):
+        recommender.ingest(events[start:stop])
     return view(recommender)
 
 
@@ -50,7 +53,7 @@ def test_what_was_acknowledged_survives_kill_9(compiled, tmp_path):
                 Recommender(tmp_path / "data")
             writer.send_signal(signal.SIGKILL)
     with Recommender(tmp_path / "data", settings=SETTINGS) as recommender:
-        assert view(recommender) == undisturbed(events)
+        assert view(recommender) == undisturbed(events, [1100, 2200])
 
 
 def test_state_opens_the_same_from_a_snapshot_and_its_tail(monkeypatch):
@@ -61,7 +64,7 @@ def test_state_opens_the_same_from_a_snapshot_and_its_tail(monkeypatch):
             recommender.ingest(events[start : start + 1500])
     with Recommender("data", settings=SETTINGS) as recommender:
         assert recommender.runtime.store.snapshot() is not None
-        assert view(recommender) == undisturbed(events)
+        assert view(recommender) == undisturbed(events, [1500, 3000])
         assert sorted(ids(recommender.trending(filter={"category": 1, "price": {"lt": 8}}))) == ["i1", "i4", "i7"]
 
 
@@ -79,7 +82,7 @@ def test_a_full_disk_refuses_events_and_loses_none(part):
         database.query("PRAGMA max_page_count = 1000000")
         recommender.ingest(events[taken:])
     with Recommender("data", settings=SETTINGS) as recommender:
-        assert view(recommender) == undisturbed(events)
+        assert view(recommender) == undisturbed(events, range(400, taken + 1, 400))
 
 
 def test_an_interrupt_in_the_middle_of_a_batch_counts_nothing_twice(monkeypatch):
