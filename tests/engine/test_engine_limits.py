@@ -9,6 +9,7 @@ from freshrec import Recommender
 from freshrec.core.keys import key_of
 from freshrec.engine import feedback
 from freshrec.online_models.catalogue.word_index import WordIndex
+from freshrec.online_models.counts.click_rates import ClickRates
 from freshrec.online_models.counts.popularity import Popularity
 from freshrec.ranking.blend import Blend
 from freshrec.recall.retriever import Retriever
@@ -42,6 +43,7 @@ FAULTS = {
         "open_batch",
         lambda *a: any(event.context for event in a[2]),
     ),
+    "counting an impression": (impression("u", ["bad"]), ClickRates, "apply", lambda _, change: "bad" in change.items),
     "an item": (item("bad", **POISON), WordIndex, "update", lambda *a: a[2] == POISON),
 }
 

@@ -54,31 +54,27 @@ class ExampleMaker:
             event, (user, item, *_) = run.events[row], run.plain_rows[row]
             self._join.note_early((user, key_of(event.request or ""), item), event.time or 0.0, features)
 
-    def record(self, run: FeedbackRun, lists: list[Impression]) -> ShownLists:
-        """Fills in the impressions, and adds them to their users' exposure. Returns their change."""
+    def record(self, run: FeedbackRun, lists: list[Impression]) -> None:
+        """Fills in the impressions, and adds them to their users' exposure."""
         keys = joined([each.keys for each in lists], np.uint64)
         positions = np.fromiter(chain.from_iterable([each.positions for each in lists]), np.int64, len(keys.values))
         shown = ShownItems(keys.values, self._models.catalogue.slots.find(keys.values), positions, keys.ends)
         moments = [(each.event.user or "", each.row, each.event.time or 0.0, mark_of(each.shown.key)) for each in lists]
         histories, is_clicked = run.histories_before_lists(moments, keys)
-        clicked = _note_clicks(lists, keys, is_clicked)
+        _note_clicks(lists, keys, is_clicked)
         records = {each.user: each.notes.exposure for each in lists}
         views, exposures, records = record_lists(self._models, records, histories, shown, self._shown_tags)
         self._pause()
         self._make_examples(lists, histories, shown, exposures)
 
-        sizes, views["weight"] = sizes_of(keys.ends), 1
         if any(each.event.public_arrival is not None for each in lists):
             for each, (start, stop) in zip(lists, histories.spans.tolist(), strict=True):
                 each.weight = impression_weight(each.event, histories.entries[start:stop], each.notes)
-            views["weight"] = np.repeat([each.weight for each in lists], sizes)
-        buckets, rows = packed_buckets(views), []
+            views["weight"] = np.repeat([each.weight for each in lists], sizes_of(keys.ends))
+        buckets, packed, size = packed_buckets(views), views.tobytes(), views.itemsize
         for each, (start, stop) in zip(lists, pairwise(keys.ends.tolist()), strict=True):
-            each.buckets, each.notes.exposure = buckets[start:stop], records[each.user]
-            is_trusted = each.event.public_arrival is None
-            rows.append((each.user, each.time, stop - start, not is_trusted, is_trusted))
-        items = list(chain.from_iterable([each.items for each in lists]))
-        return ShownLists(items, np.array(rows, SHOWN_LIST).tobytes(), clicked, views.tobytes())
+            each.buckets, each.views = buckets[start:stop], packed[start * size : stop * size]
+            each.notes.exposure = records[each.user]
 
     def _open_rows(self, run: FeedbackRun, rows: list[int]) -> RequestBatch:
         events, notes = [run.events[row] for row in rows], self._users.notes
@@ -166,9 +162,18 @@ class ExampleMaker:
             )
 
 
-def _note_clicks(lists: list[Impression], keys: Ragged, is_clicked: np.ndarray) -> list[int]:
-    """Fills in each impression's `clicked`, and returns the same places among all the items."""
-    clicked = is_clicked.nonzero()[0].tolist()
-    for number in set((keys.ends.searchsorted(clicked, "right") - 1).tolist()) if clicked else ():
+def change_of(lists: list[Impression]) -> ShownLists:
+    """Of impressions that have been recorded."""
+    items, rows, clicked = list[str](), [], list[int]()
+    for each in lists:
+        is_trusted = each.event.public_arrival is None
+        rows.append((each.user, each.time, len(each.items), not is_trusted, is_trusted))
+        if each.clicked:
+            clicked += [len(items) + place for place in each.clicked]
+        items += each.items
+    return ShownLists(items, np.array(rows, SHOWN_LIST).tobytes(), clicked, b"".join([each.views for each in lists]))
+
+
+def _note_clicks(lists: list[Impression], keys: Ragged, is_clicked: np.ndarray) -> None:
+    for number in set((keys.ends.searchsorted(is_clicked.nonzero()[0], "right") - 1).tolist()):
         lists[number].clicked = is_clicked[keys.ends[number] : keys.ends[number + 1]].nonzero()[0].tolist()
-    return clicked

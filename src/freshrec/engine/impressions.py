@@ -48,6 +48,7 @@ class Impression(msgspec.Struct, gc=False):
     # Its window fills in the rest.
     weight: float = 1.0
     buckets: bytes = b""
+    views: bytes = b""
     clicked: Sequence[int] = ()  # the places of the items whose feedback came ahead of it
     examples: ListExamples | None = None
 

@@ -16,7 +16,7 @@ from freshrec.core.events import Event
 from freshrec.core.intake import cut
 from freshrec.core.settings import Settings
 from freshrec.engine.activity import ActivityCounter
-from freshrec.engine.examples import ExampleMaker
+from freshrec.engine.examples import ExampleMaker, change_of
 from freshrec.engine.failures import Failures, isolate
 from freshrec.engine.feedback import FeedbackRun
 from freshrec.engine.impressions import Impression, Impressions, Match
@@ -25,7 +25,6 @@ from freshrec.engine.labels import Labeller
 from freshrec.engine.sampling import sample_rows
 from freshrec.engine.user_cache import Users
 from freshrec.engine.windows import Step, Window, windows
-from freshrec.online_models.changes import ShownLists
 from freshrec.online_models.users.baskets import BasketRules
 from freshrec.online_models.users.impressions import mark_of
 from freshrec.online_models.users.recording import Rules
@@ -145,29 +144,31 @@ class Traffic:
 
     def _take_window(self, run: FeedbackRun, window: Window, rejected: dict[int, Exception]) -> None:
         """The ranker's examples come before the blend's, so that the blend has not learned their labels."""
+        examples, steps = self._examples, window.steps
         self._pause()
-        rejected |= _failing(partial(self._examples.save_early, run), window.early)
-        changes, lists, steps = list[ShownLists](), window.lists, window.steps
-        if failed := lists and isolate(
-            lambda a, b: changes.append(self._examples.record(run, lists[a:b])), 0, len(lists)
-        ):
-            for number, error in failed.items():
-                self._failures.add(lists[number].event, error)
-            steps = [step for step in steps if all(step is not lists[number] for number in failed)]
-        rejected |= _failing(
-            partial(self._examples.learn_blend, run), [row for row in window.sampled if row not in rejected]
-        )
+        rejected |= _failing(partial(examples.save_early, run), window.early)
+        lists = self._surviving(partial(examples.record, run), window.lists)
+        if len(lists) < len(window.lists):
+            kept = set(map(id, lists))
+            steps = [step for step in steps if isinstance(step, Match) or id(step) in kept]
+        rejected |= _failing(partial(examples.learn_blend, run), [row for row in window.sampled if row not in rejected])
         self._pause()
         for step in steps:
-            error: object = self._failures.attempt(step.event, self.labeller.take, run, step)
-            if isinstance(error, Exception) and isinstance(step, Match):
-                rejected[step.row] = error
+            outcome: object = self._failures.attempt(step.event, self.labeller.take, run, step)
+            if isinstance(outcome, Exception) and isinstance(step, Match):
+                rejected[step.row] = outcome
         self._pause()
-        for change in changes:
-            self._journal.apply(change)
-        self._journal.count("events", "impression", by=len(lists) - len(failed))
+        lists = self._surviving(lambda some: self._journal.apply(change_of(some)), lists)
+        self._journal.count("events", "impression", by=len(lists))
         self._apply_feedback(run, window.rows, rejected)
         self.labeller.finish_window(rejected)
+
+    def _surviving(self, work: Callable[[list[Impression]], None], lists: list[Impression]) -> list[Impression]:
+        """Does the work on some impressions, and rejects those on which it raises. Returns the others."""
+        failed = isolate(lambda start, stop: work(lists[start:stop]), 0, len(lists)) if lists else {}
+        for place, error in failed.items():
+            self._failures.add(lists[place].event, error)
+        return [each for place, each in enumerate(lists) if place not in failed] if failed else lists
 
     def _apply_feedback(self, run: FeedbackRun, rows: range, rejected: dict[int, Exception]) -> None:
         pauses = rows[BASKET_ROWS::BASKET_ROWS] if len(rows) > BASKET_ROWS and run.has_baskets else ()

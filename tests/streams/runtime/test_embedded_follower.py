@@ -21,7 +21,7 @@ from freshrec.streams.stores import feed
 from freshrec.streams.stores.replica import Replica
 from tests.cli.test_processes import children
 from tests.recall.test_embedding import QUICK, site
-from tests.support import T0, click, impression, item
+from tests.support import T0, click, counters, impression, item
 from tools.cluster import eventually, known_stream
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="followers need Linux")
@@ -143,3 +143,12 @@ def test_a_folder_starts_its_trainer_once_there_is_work_and_ends_it_on_closing(o
         recommender.ingest(site(2048))
         eventually(lambda: len(trainers()) > len(before))
     assert trainers() == before
+
+
+@pytest.mark.slow
+def test_a_thread_trains_where_no_python_can_be_started(other_processes, monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/bin/false")
+    with Recommender("data", settings={"embedding": QUICK}) as recommender:
+        recommender.ingest(events := site(2048))
+        eventually(lambda: recommender.runtime.scorer.models.attachments["embedding"].space.arrays.clicks.any(), 300)
+        assert counters(recommender)["events", "click"] == sum(event["type"] == "click" for event in events)

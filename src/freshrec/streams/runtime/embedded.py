@@ -4,6 +4,7 @@ An event is acknowledged once it is in the synced log. The store trails the log,
 and on closing; after a crash, the events past its position are stepped again, to the same result.
 """
 
+import logging
 import os
 import threading
 import time
@@ -46,6 +47,8 @@ CHECKPOINT_SECONDS = 30  # on the wall clock, where nothing needs to repeat; it 
 CHECKPOINT_BYTES = 32 << 20  # of events, so that no commit is larger than a few times this
 FEED_EVENTS = 1024  # in one entry of the feed, which a follower applies with its lock held
 BYTES_PER_ITEM = 100  # what each item of a basket or a list adds to that, for its co-occurrences and examples
+
+logger = logging.getLogger(__name__)
 
 
 class _Request(NamedTuple):
@@ -167,9 +170,10 @@ class EmbeddedRuntime:
         return Health(ready=not self._closed, problem=problem, lag=0, delay=self._delay)
 
     def close(self) -> None:
-        if self._trainer_task and self.trainer:
+        if self._trainer_task:
             self._trainer_task.stop.set()
             self._trainer_task.join()
+        if self.trainer:
             self.trainer.stop()
         if self._neural.text:
             self._neural.text.close()
@@ -190,13 +194,22 @@ class EmbeddedRuntime:
             self._lead(memory)
 
     def _keep_trainer(self) -> None:
-        if self.trainer and self.trainer.has_work(self._writer.engine.models):
+        if self.trainer and self.trainer.cannot_run:
+            self._train_in_a_thread()
+        elif self.trainer and self.trainer.has_work(self._writer.engine.models):
             if not self._feed:
                 with self._group.turn:
                     if not self._interrupted:
                         self._feed_trainer()
             if self._feed:
                 self.trainer.keep_running(self._feed.file)
+
+    def _train_in_a_thread(self) -> None:
+        logger.warning("the trainer's process keeps failing, so a thread trains from now on")
+        with self._group.turn:
+            self._neural.train_in_background()
+            self.trainer, self._interrupted = None, True
+            self._recover()
 
     def _resume_feed(self) -> None:
         if self._feed:

@@ -85,8 +85,11 @@ class ModelManager:
             self.schedule = Schedule(trainings, self._settings, models, self._store, self._lock, rest, self._stop)
             models.listeners.append(self.schedule.record)
         if not self._replays and not self._tasks:
-            work = self._follow if self._mode == "elsewhere" else self._train
-            self._tasks = [PeriodicTask(method, TICK, self._stop) for method in (work, self._refresh)]
+            self._tasks = [PeriodicTask(method, TICK, self._stop) for method in (self._renew, self._refresh)]
+
+    def train_in_background(self) -> None:
+        """From the next `attach` on."""
+        self._mode = "background"
 
     def at_position(self, position: int) -> None:
         """Called by the embedded runtime whenever the log's position is a multiple of `interval`."""
@@ -131,6 +134,9 @@ class ModelManager:
                     more = model.refresh()
                 if more:
                     time.sleep(0.0002)  # the lock is not fair, so a waiting request needs a gap
+
+    def _renew(self) -> None:
+        self._follow() if self._mode == "elsewhere" else self._train()
 
     def _follow(self) -> None:
         for name, model in self.served.items():

@@ -19,6 +19,8 @@ from freshrec.streams.runtime.model_manager import enabled_models
 from freshrec.streams.runtime.process_usage import cpu_seconds, private_bytes
 from freshrec.training.schedule import LIVE_ITEM_CHANGES
 
+MOST_FAILURES = 3  # in a row, other than by a signal
+
 log = logging.getLogger(__name__)
 
 
@@ -37,7 +39,12 @@ class TrainerProcess:
         self._restarts, self._start_at = Restarts(), 0.0
         self._feed: int | None = None
         self._seconds: dict[int, float] = {}  # by process id
-        self.exits = 0
+        self.exits = self._failures = 0
+
+    @property
+    def cannot_run(self) -> bool:
+        """As in a program whose `sys.executable` is not Python."""
+        return self._failures >= MOST_FAILURES
 
     def usage(self) -> tuple[float, int]:
         """The CPU seconds of all children so far, as last seen, and the memory that the present one adds."""
@@ -57,13 +64,13 @@ class TrainerProcess:
             self._feed = feed
         if self._child and (status := self._child.poll()) is not None:
             self.stop()
-            self._note_end(f"status {status}")
+            self._note_end(f"status {status}", is_failure=status >= 0)
         elif not self._child and time.monotonic() >= self._start_at:
             self._restarts.note_start()
             try:
                 self._child = start_child(self._module, (self._settings, feed), [feed])
             except OSError as error:
-                self._note_end(str(error))
+                self._note_end(str(error), is_failure=True)
             else:
                 self._end = weakref.finalize(self, end_child, self._child)
 
@@ -73,7 +80,8 @@ class TrainerProcess:
             self._child = None
             self._end()
 
-    def _note_end(self, cause: str) -> None:
+    def _note_end(self, cause: str, is_failure: bool) -> None:
+        self._failures = self._failures + 1 if is_failure else 0
         log.warning("the trainer ended, and is being replaced", extra={"cause": cause})
         self.exits, self._start_at = self.exits + 1, time.monotonic() + self._restarts.next_pause()
 
