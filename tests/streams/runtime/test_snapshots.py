@@ -75,7 +75,7 @@ def test_a_kill_at_any_step_of_a_snapshot_loses_nothing(compiled):
             assert len(snapshots()) == 2
     with Recommender("data", settings=SETTINGS) as recommender:
         assert len(snapshots()) == 1
-        assert view(recommender) == undisturbed(events)
+        assert view(recommender) == undisturbed(events, [600, 1200, 1800])
 
 
 def test_a_child_writes_the_snapshot_while_events_go_on(compiled, always_compacting, in_background):
@@ -89,7 +89,7 @@ def test_a_child_writes_the_snapshot_while_events_go_on(compiled, always_compact
     assert len(snapshots()) == 1
     for folder in ("data", "again"):
         with Recommender(folder, settings=SETTINGS) as recommender:
-            assert view(recommender) == undisturbed(events)
+            assert view(recommender) == undisturbed(events, range(200, 1400, 200))
 
 
 def test_the_writer_itself_writes_the_snapshot_if_the_child_fails(
