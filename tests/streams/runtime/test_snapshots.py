@@ -83,13 +83,15 @@ def test_a_child_writes_the_snapshot_while_events_go_on(compiled, always_compact
     with Recommender("data", settings=SETTINGS) as recommender:
         for start in range(0, len(events), 200):
             recommender.ingest(events[start : start + 200])
-        eventually(recommender.runtime.store.snapshot_file, 300)
+        store = recommender.runtime.store
+        eventually(lambda: store.snapshot_file() and store.cursors()["position"] == "1000", 300)
         back_up(make_settings(SETTINGS | {"data": "data"}), Path("backup.zip"))
     restore(make_settings(SETTINGS | {"data": "again"}), Path("backup.zip"))
     assert len(snapshots()) == 1
-    for folder in ("data", "again"):
+    # A restore takes the events past the checkpoint as one batch.
+    for folder, last_batch in (("data", 1200), ("again", 1000)):
         with Recommender(folder, settings=SETTINGS) as recommender:
-            assert view(recommender) == undisturbed(events, range(200, 1400, 200))
+            assert view(recommender) == undisturbed(events, range(200, last_batch + 1, 200))
 
 
 def test_the_writer_itself_writes_the_snapshot_if_the_child_fails(

@@ -1,7 +1,7 @@
 """The embedded runtime, which keeps its event log and its store on SQLite in a folder, or its store in memory.
 
 An event is acknowledged once it is in the synced log. The store trails the log, and catches up at each checkpoint
-and on closing; after a crash, the events past its position are stepped again, to the same result.
+and on closing; after a crash, the events past its position are stepped again, in the log's batches.
 """
 
 import logging
