@@ -1,6 +1,7 @@
 """`freshrec batch` and `freshrec export --vectors`, beside a running site."""
 
 import csv
+import math
 import random
 import re
 import time
@@ -19,6 +20,7 @@ from freshrec.core.intake import check_events
 from freshrec.core.keys import keys_of
 from freshrec.serving.batch import lists
 from freshrec.serving.batch.table_file import table_file
+from freshrec.streams.runtime import embedded
 from freshrec.streams.stores.model_store import fetch, publish
 from tests.sites import scaled_runtime
 from tests.support import ingested
@@ -79,6 +81,7 @@ def test_lists_are_those_of_recommend_beside_a_running_site(open_site, tmp_path,
     monkeypatch.setenv("FRESHREC_REDIS_PREFIX", redis.prefix)
     monkeypatch.setattr(lists, "PAGE", 4)
     monkeypatch.setattr(lists, "PART_ROWS", 50)
+    monkeypatch.setattr(embedded, "CHECKPOINT_SECONDS", math.inf)  # or on a slow machine the site itself commits
     before, out = site.runtime.store.head(), tmp_path / "lists.parquet"
     place = ("--redis", redis.url) if redis.url else ("--data", tmp_path / "data")
     assert "39 lists, 390 rows" in run("batch", *place, "--out", out, "--processes", 2, "--at", NOW + 9000)
