@@ -21,7 +21,7 @@ def demo(settings: Settings, key: str | None, seconds: float | None) -> None:
     """Runs a simulated site on an embedded server, with the dashboard and an example shop. Nothing is saved."""
     settings = with_key(settings, key)
     start_logging(settings, logging.WARNING)
-    click.echo("Starting. The first run compiles kernels, which takes about a minute.")
+    click.echo("Starting. The first run compiles kernels, which takes one to two minutes.")
 
     from freshrec.cli.demo_shop import FIELDS, ExampleShop
     from freshrec.cli.demo_site import VISITS_A_SECOND, SimulatedSite
