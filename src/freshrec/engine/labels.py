@@ -110,7 +110,7 @@ class Labeller:
             self._impressions.variants.count(shown.variant, user, "picked", 1)
 
     def _count_channels(self, items: list[tuple[float, str]], counter: str, activity: str) -> None:
-        share = self._impressions.sampled_share if items else 1.0
+        share = self._impressions.sampled_share
         for (minute, channel), count in Counter(items).items():
             self._journal.count("channel", channel, counter, by=count)
             self._activity.add_channel(minute * MINUTE, activity, channel, count, share)

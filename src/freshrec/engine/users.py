@@ -130,9 +130,8 @@ class StoredUser(msgspec.Struct, array_like=True, gc=False):
         return before, after
 
     def user_state(self, user: str | None, limit: int) -> UserState:
-        history = np.frombuffer(
-            bytearray(self.history[-limit * ENTRY.itemsize :]), ENTRY
-        )  # NumPy copies records slowly
+        # NumPy copies records slowly, so the bytes are copied.
+        history = np.frombuffer(bytearray(self.history[-limit * ENTRY.itemsize :]), ENTRY)
         key = key_of(user) if user else 0
         return UserState(key, history, {}) if self.notes is None else self.notes.user_state(key, history)
 

@@ -22,7 +22,7 @@ from freshrec.online_models.changes import LabelledList, LateClick
 from freshrec.online_models.linear.ftrl import FEATURE, FTRL, Examples
 from freshrec.online_models.linear.labelled_lists import with_clicks
 from freshrec.online_models.structures.field_times import Moment
-from freshrec.online_models.structures.ragged import joined
+from freshrec.online_models.structures.ragged import ends_of, joined
 
 TABLE = "examples"
 BUDGET_BYTES = 64 << 20
@@ -226,9 +226,8 @@ class LabelJoin:
 
 def _examples_of(rows: list[ListExamples]) -> Examples:
     features, sizes = joined([row.features for row in rows], FEATURE), joined([row.sizes for row in rows], np.int64)
-    ends = np.zeros(len(sizes.values) + 1, np.int64)
-    sizes.values.cumsum(out=ends[1:])
-    return Examples(features.values, ends, joined([row.offsets for row in rows], np.float64).values)
+    offsets = joined([row.offsets for row in rows], np.float64)
+    return Examples(features.values, ends_of(sizes.values.tolist()), offsets.values)
 
 
 def _oldest(rows: OrderedDict[str, T]) -> T:
