@@ -22,9 +22,11 @@ def trainer(settings: Settings) -> None:
 
     from freshrec.cli.running import start_logging, stop_event
     from freshrec.serving.http.probes import serve_probes
+    from freshrec.streams.runtime.child_process import lower_priority
     from freshrec.streams.runtime.trainer import TrainerRuntime
     from freshrec.streams.stores.redis_store import RedisStore
 
+    lower_priority()
     start_logging(settings)
     stop = stop_event()
     with closing(RedisStore(settings.redis)) as store:

@@ -1,7 +1,6 @@
 """Takes a window's impressions and clicks in their order: labels the ranker's examples, and counts them all."""
 
-from collections import Counter
-from itertools import repeat
+from collections import Counter, defaultdict
 
 import numpy as np
 
@@ -28,8 +27,8 @@ class Labeller:
         # What the window has brought so far.
         self._clicks: list[tuple[int, tuple[int, int, float]]] = []  # the feedback row or -1, and a `CLICK_ROW`
         self._shown = self._picked = 0
-        self._channels_shown: list[tuple[float, str]] = []  # the minute and the channel of each item
-        self._channels_picked: list[tuple[float, str]] = []
+        self._channels_shown: defaultdict[float, list[str]] = defaultdict(list)  # by minute, one for each item
+        self._channels_picked: defaultdict[float, list[str]] = defaultdict(list)
 
     def take(self, run: FeedbackRun, step: Impression | Match) -> None:
         if isinstance(step, Impression):
@@ -51,7 +50,7 @@ class Labeller:
         journal.count("picked", by=self._picked)
         self._count_channels(self._channels_shown, "shown", "impressions")
         self._count_channels(self._channels_picked, "picked", "clicks")
-        self._clicks, self._shown, self._picked, self._channels_shown, self._channels_picked = [], 0, 0, [], []
+        self._clicks, self._shown, self._picked = [], 0, 0
 
     def report(self, now: float) -> None:
         """Learns from all examples that are due, and reports how well they were predicted."""
@@ -86,9 +85,9 @@ class Labeller:
         if row := impression.examples:
             self.join.advance(impression.now)
             self.join.show(row, impression.now)
-            self._channels_shown += zip(repeat(minute := happened // MINUTE), row.channels)
+            self._channels_shown[happened // MINUTE] += row.channels
             for place in impression.clicked:
-                self._channels_picked.append((minute, row.channels[place]))
+                self._channels_picked[happened // MINUTE].append(row.channels[place])
                 self.list_trainer.click(row, place, True)
 
     def _click(self, match: Match, shown: ShownList) -> None:
@@ -100,7 +99,7 @@ class Labeller:
         self.join.advance(match.now)
         if labelled := self.join.click((match.user, shown.key, match.item)):
             row, place = labelled
-            self._channels_picked.append((shown.time // MINUTE, row.channels[place]))
+            self._channels_picked[shown.time // MINUTE].append(row.channels[place])
             self.list_trainer.click(row, place, bool(match.event.request))
 
     def _count_click(self, shown: ShownList, user: int, time: float) -> None:
@@ -109,8 +108,11 @@ class Labeller:
         if shown.variant is not None:
             self._impressions.variants.count(shown.variant, user, "picked", 1)
 
-    def _count_channels(self, items: list[tuple[float, str]], counter: str, activity: str) -> None:
+    def _count_channels(self, by_minute: dict[float, list[str]], counter: str, activity: str) -> None:
+        """Counts them, and empties `by_minute`."""
         share = self._impressions.sampled_share
-        for (minute, channel), count in Counter(items).items():
-            self._journal.count("channel", channel, counter, by=count)
-            self._activity.add_channel(minute * MINUTE, activity, channel, count, share)
+        for minute, channels in by_minute.items():
+            for channel, count in Counter(channels).items():
+                self._journal.count("channel", channel, counter, by=count)
+                self._activity.add_channel(minute * MINUTE, activity, channel, count, share)
+        by_minute.clear()

@@ -73,14 +73,18 @@ class Engine:
         ]
         return gone if any(gone) else None
 
+    def load_users(self, events: list[Event]) -> None:
+        """Reads the events' users that the cache lacks."""
+        self.users.require([event.user for event in events if event.user])
+        self.users.require([event.merged_from for event in events if event.merged_from])
+
     def step(self, events: list[Event], times: Sequence[float], horizon: float = math.inf, window: int = 1) -> int:
         """Applies a batch, and returns how many of its events were duplicates.
 
         `times` are when the events enter the shared models. No right time lies beyond `horizon`. With a `window` of
         1, the result does not depend on where one batch ends and the next begins.
         """
-        self.users.require([event.user for event in events if event.user])
-        self.users.require([event.merged_from for event in events if event.merged_from])
+        self.load_users(events)
         self.traffic.horizon, self.traffic.window = horizon, window
         self.traffic.activity.start(horizon)
         duplicates = start = 0

@@ -109,9 +109,14 @@ class Users:
         self.changed, self._changed_notes = {}, set()
         return {"recent": recent, "older": older, "notes": notes}
 
+    @property
+    def is_full(self) -> bool:
+        """Whether the estimated size is past the budget."""
+        return self._bytes > self._budget
+
     def shrink(self) -> None:
-        """Evicts the users loaded longest ago, if all is stored and the estimated size is past the budget."""
-        if self._bytes > self._budget and not self.changed:
+        """Evicts the users loaded longest ago, if all is stored and the cache is full."""
+        if self.is_full and not self.changed:
             self._bytes = self._measure()
             if self._bytes > self._budget * 3 // 4:
                 for user in list(islice(self.histories, len(self.histories) // 2 + 1)):

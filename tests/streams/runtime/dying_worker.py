@@ -7,8 +7,11 @@ import asyncio
 import os
 import signal
 import sys
+import threading
+from itertools import count
 
 from freshrec.cli import main
+from freshrec.core.errors import Unavailable
 from freshrec.engine.user_cache import Users
 from freshrec.streams.kafka.faust_batches import _BatchConsumer
 from freshrec.streams.kafka.log import KafkaLog
@@ -56,6 +59,20 @@ def stall_once():
     _BatchConsumer._fetch = stalling
 
 
+def refuse_commits_in_threads(when):
+    """The second and the fifth commit that run beside a step fail, before or after Redis has them."""
+    commit, numbers = RedisStore.commit, count(1)
+
+    def refusing(self, given):
+        if threading.current_thread() is threading.main_thread() or next(numbers) not in (2, 5):
+            return commit(self, given)
+        if when == "after":
+            commit(self, given)
+        raise Unavailable("refused by the test")
+
+    RedisStore.commit = refusing
+
+
 def fail_on(user):
     """The engine raises on this user's `user` events."""
     edit_notes = Users.edit_notes
@@ -76,6 +93,9 @@ if __name__ == "__main__":
         fail_on("unlucky")
     elif sys.argv[1:] == ["small commits"]:
         shard_writer.COMMIT_BYTES, shard_writer.MAX_RECORD_BYTES = 50_000, 100_000
+    elif sys.argv[1:2] == ["refused commits"]:
+        shard_writer.COMMIT_BYTES = 50_000
+        refuse_commits_in_threads(sys.argv[2])
     elif sys.argv[1:] in ([step] for step in STEPS):
         arm(sys.argv[1])
     main(["worker"])

@@ -40,6 +40,14 @@ def test_kill_9_at_each_step(running, step):
     assert running.counters()["rejected", "json"] == number + 1
 
 
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_commit_fails_while_the_next_events_are_stepped(running, when):
+    running.send_plain(sent := known_stream(3000))
+    worker = running.start("refused commits", when, module=DYING)
+    running.assert_exact(sent)
+    assert "refused by the test" in running.output(worker) and worker.poll() is None
+
+
 def test_a_worker_frozen_past_a_rebalance_cannot_write_what_it_held(running):
     first, second = running.start(), running.start()
     running.wait_for_shares(first, second)

@@ -186,7 +186,8 @@ def _is_listed(flags: Any) -> Any:
 def _confirm(items: np.ndarray, slot: int, time: float) -> None:
     """A trusted event shows that the item exists, and that it did at the event's time."""
     item = items[slot]
-    item["flags"] &= ~PUBLIC
+    if item["flags"] & PUBLIC:  # a needless write would give each process its own copy of a mapped page
+        item["flags"] &= ~PUBLIC
     if time < item["first_seen"]:
         item["first_seen"] = time
         if not item["flags"] & DATED:

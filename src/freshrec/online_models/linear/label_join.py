@@ -2,7 +2,8 @@
 
 An impression's examples are made when it arrives, wait a little for their labels, and are then learned from. They stay
 while there is room, so that a later click can correct its negative. Each list is also a row of the store, written in
-the commit of the events that changed it, so the join goes on after a restart and moves with its user's shard.
+the commit of its impression, so the join goes on after a restart and moves with its user's shard. That row takes
+kilobytes, so later changes go in a small row beside it.
 
 The wait is the online joiner of He et al., "Practical Lessons from Predicting Clicks on Ads at Facebook" (2014). With
 p the predicted click rate, the log loss has the slope p - label in the logit. So an example that was learned as a
@@ -12,7 +13,7 @@ negative is corrected by one more step with the slope (p - 1) - p = -1.
 import math
 import struct
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import TypeVar
 
 import msgspec
@@ -29,6 +30,7 @@ BUDGET_BYTES = 64 << 20
 EARLY_CLICKS = 10_000
 DUE_ITEMS = 1024  # that are learned from in one call
 _ITEM_OVERHEAD = 200
+_UPDATE = "+"  # follows a list's name in the key of its `LabelUpdate`
 _pack_name = struct.Struct(">3Q").pack
 
 Shown = tuple[int, int, int]  # the keys of the user, the list and the item
@@ -71,8 +73,17 @@ class ListExamples(Row):
         return (2 if self.labelled else 1) * len(self.features) + len(self.list_inputs) + overhead
 
 
+class LabelUpdate(msgspec.Struct, array_like=True, tag=True, gc=False):
+    """The fields of a `ListExamples` that have changed since it was stored."""
+
+    name: str
+    labels: list[bool]
+    due: float
+    learned: bool
+
+
 AnyRow = EarlyClick | ListExamples
-encode_row, decode_row = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(AnyRow).decode
+encode_row, decode_row = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(AnyRow | LabelUpdate).decode
 
 
 def user_of(name: str) -> int:
@@ -89,7 +100,7 @@ class LabelJoin:
         self.labelled_lists: list[LabelledList | LateClick] = []  # likewise, for a deep ranker
         self.load([])
 
-    def load(self, rows: Iterable[AnyRow]) -> None:
+    def load(self, stored: Collection[AnyRow | LabelUpdate]) -> None:
         """Replaces the join's contents with stored rows."""
         self._waiting: OrderedDict[str, ListExamples] = OrderedDict()  # these three are by name, oldest first
         self._learned: OrderedDict[str, ListExamples] = OrderedDict()
@@ -98,8 +109,13 @@ class LabelJoin:
         self._due: list[ListExamples] = []  # their wait is over, and `train` has yet to learn from them
         self._bytes = self._number = self._due_items = 0
         self._first_due = -math.inf  # no wait ends before this
-        self._changed: dict[str, AnyRow | None] = {}
-        for row in sorted(rows, key=lambda row: row.number):
+        self._changed: dict[str, AnyRow | None] = {}  # added or dropped since the last `take_rows`
+        self._updated: dict[str, ListExamples] = {}  # and labelled or learned since then
+        updates = {each.name: each for each in stored if isinstance(each, LabelUpdate)}
+        self._has_update = set(updates)  # in the store
+        for row in sorted((each for each in stored if isinstance(each, Row)), key=lambda row: row.number):
+            if isinstance(row, ListExamples) and (update := updates.get(row.name)):
+                row.labels, row.due, row.learned = update.labels, update.due, update.learned
             self._hold(row)
             self._number = row.number
         self._changed = {}
@@ -146,7 +162,7 @@ class LabelJoin:
             self._model.correct(_examples_of([row]), place)
             if row.labelled:
                 self.labelled_lists.append(LateClick(row.labelled.key, place))
-        row.labels[place], self._changed[row.name] = True, row
+        row.labels[place], self._updated[row.name] = True, row
         return row, place
 
     def advance(self, now: float) -> None:
@@ -165,7 +181,7 @@ class LabelJoin:
     def rewind(self, now: float) -> None:
         self._first_due = -math.inf
         for name, row in self._waiting.items():
-            row.due, self._changed[name] = min(row.due, now + self._wait), row
+            row.due, self._updated[name] = min(row.due, now + self._wait), row
 
     def remove(self, user: int, moment: Moment) -> list[AnyRow]:
         """Takes out a user's rows from before a moment, oldest first."""
@@ -178,8 +194,16 @@ class LabelJoin:
 
     def take_rows(self) -> dict[str, bytes | None]:
         """The rows that have changed since the last call."""
-        changed, self._changed = self._changed, {}
-        return {name: encode_row(row) if row else None for name, row in changed.items()}
+        changed, updated, self._changed, self._updated = self._changed, self._updated, {}, {}
+        rows = {name: encode_row(row) if row else None for name, row in changed.items()}
+        for name in self._has_update.intersection(changed):
+            self._has_update.remove(name)
+            rows[name + _UPDATE] = None
+        for name, row in updated.items():
+            if name not in changed:
+                self._has_update.add(name)
+                rows[name + _UPDATE] = encode_row(LabelUpdate(name, row.labels, row.due, row.learned))
+        return rows
 
     def _find(self, shown: Shown) -> AnyRow | None:
         user, key, item = shown
@@ -217,7 +241,7 @@ class LabelJoin:
             self.labelled_lists.append(with_clicks(row.labelled, np.array(row.labels)))
         del self._waiting[row.name]
         row.learned = True
-        self._learned[row.name] = self._changed[row.name] = row
+        self._learned[row.name] = self._updated[row.name] = row
         self._due.append(row)
         self._due_items += len(row.items)
         if self._due_items >= DUE_ITEMS:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 Child = subprocess.Popen[bytes]
-NICENESS = 5  # of a child whose work can wait for queries and writes
+NICENESS = 5
 LONGEST_PAUSE = 30.0
 
 
@@ -48,6 +48,12 @@ def end_child(child: Child) -> None:
     """Kills it unless it has ended."""
     with child:
         child.kill()
+
+
+def lower_priority() -> None:
+    """For a process whose work can wait for queries and writes. On Linux it reaches only threads that start later."""
+    if os.name == "posix":
+        os.nice(NICENESS)
 
 
 def join_parent() -> Any:

@@ -4,7 +4,6 @@ The child maps the last snapshot, applies the changelog and writes a file. The w
 """
 
 import logging
-import os
 import subprocess
 import threading
 from collections.abc import Callable
@@ -15,7 +14,7 @@ import msgspec
 
 from freshrec.core.ports import Position
 from freshrec.core.settings import Settings
-from freshrec.streams.runtime.child_process import NICENESS, end_child, join_parent, start_child
+from freshrec.streams.runtime.child_process import end_child, join_parent, lower_priority, start_child
 from freshrec.streams.stores.replica import Replica, size_of
 from freshrec.streams.stores.sqlite_store import SqliteStore
 
@@ -68,8 +67,7 @@ class Compaction:
 
 
 def _compact(settings: Settings, path: Path) -> None:
-    if os.name == "posix":
-        os.nice(NICENESS)
+    lower_priority()
     with closing(SqliteStore(path)) as store:
         print(msgspec.json.encode(write_snapshot(Replica(settings, store), store)).decode())
 

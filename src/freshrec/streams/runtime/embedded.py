@@ -29,7 +29,7 @@ from freshrec.ranking.scoring import Scorer
 from freshrec.streams.runtime import trainer_process
 from freshrec.streams.runtime.checkpoints import Checkpointer
 from freshrec.streams.runtime.group_commit import GroupCommit
-from freshrec.streams.runtime.lock_sharing import LockHolder
+from freshrec.streams.runtime.lock_sharing import LockHolder, WatchedLock
 from freshrec.streams.runtime.model_manager import TICK, ModelManager, Training
 from freshrec.streams.runtime.periodic_task import PeriodicTask
 from freshrec.streams.runtime.protocol import Health, visible_items
@@ -69,11 +69,12 @@ class EmbeddedRuntime:
         """`trainer` is the program of the process that trains a folder's models. With None, a thread does."""
         if clock not in ("wall", "events"):
             raise InputError(f'clock: must be "wall" or "events", not {clock!r}')
-        self.settings, self.lock = settings, threading.RLock()
+        self.settings, lock = settings, WatchedLock()
+        self.lock: threading.RLock = lock
         self._follows_events = clock == "events"
         self._group: GroupCommit[_Request, Receipt] = GroupCommit()
         self._interval = max(min(CHECKPOINT_EVENTS, settings.limits.users // 8), 1)
-        self._holder = LockHolder(self.lock)
+        self._holder = LockHolder(lock)
         self._delay: float | None = None
         self._closed = False
         # Set while the log and memory may disagree, so that an exception in between leads to a recovery.

@@ -1,17 +1,33 @@
 """Lets queries in while a large batch holds the lock of the models."""
 
-import threading
 import time
+from _thread import RLock, get_ident
 from typing import Self
 
 HOLD_SECONDS = 0.01  # how long a batch may keep queries out
 _GAP_SECONDS = 0.0001  # the lock is not fair, so a waiting query needs a gap
 
 
-class LockHolder:
-    """Holds a lock as a context manager, and gives it up for a moment at a `pause` if it has held it too long."""
+class WatchedLock(RLock):  # type: ignore[misc]
+    """A re-entrant lock that knows which threads wait for it."""
 
-    def __init__(self, lock: threading.RLock) -> None:
+    def __init__(self) -> None:
+        self.waiting: set[int] = set()
+
+    def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
+        self.waiting.add(get_ident())
+        try:
+            return super().acquire(blocking, timeout)
+        finally:
+            self.waiting.discard(get_ident())
+
+    __enter__ = acquire
+
+
+class LockHolder:
+    """Holds a lock as a context manager. At a `pause`, it lets waiting threads in if it has held the lock too long."""
+
+    def __init__(self, lock: WatchedLock) -> None:
         self._lock, self._since = lock, 0.0
 
     def __enter__(self) -> Self:
@@ -23,7 +39,7 @@ class LockHolder:
         self._lock.release()
 
     def pause(self) -> None:
-        if time.perf_counter() > self._since + HOLD_SECONDS:
+        if self._lock.waiting and time.perf_counter() > self._since + HOLD_SECONDS:
             self._lock.release()
             try:
                 time.sleep(_GAP_SECONDS)

@@ -9,6 +9,8 @@ The order, each step with a test that kills the worker there:
    that the stored offsets and this worker's shard stamps are still those that it started from.
 5. Later, tell Kafka the offsets, for lag tools.
 
+A large fetch takes several commits, and step 4 of each runs beside the engine's work for the next.
+
 After any failure the memory may be ahead of the store, so this object is dropped and a new one loads.
 """
 
@@ -16,6 +18,7 @@ import heapq
 import secrets
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from itertools import repeat, zip_longest
 from typing import Any
 
@@ -59,9 +62,9 @@ class ShardWriter:
         self.writer = Writer(settings, store, self._owns)
         self._cursors: dict[str, str] = {}
         self._may_have_messages = False
-        self._growth: float = (
-            MOST_GROWTH  # an impression brings kilobytes of examples, and Redis stalls on a large commit
-        )
+        self._unwritten: Commit | None = None  # only while `process` runs
+        # An impression brings kilobytes of examples, and Redis stalls on a large commit.
+        self._growth: float = MOST_GROWTH
         self.is_alone = False  # this worker reads every partition, so it has no other to follow closely
 
     def assign(self, partitions: Collection[Partition]) -> None:
@@ -104,6 +107,7 @@ class ShardWriter:
                 except SourceUnavailable as error:
                     self.paused.pause(error.topic, str(error))
                     failed.add(error.topic)
+        self._write()
 
     def evict_users(self) -> None:
         while self.shards and self.writer.evict_users(recount=True):
@@ -130,10 +134,9 @@ class ShardWriter:
         self.writer.engine.traffic.activity.count_intake(now, self._reader.clock_counts)
         oldest = min([now, *(own[0].timestamp / 1000 for own in readable.values() if own and own[0].timestamp > 0)])
         self.writer.engine.journal.apply(Arrival(oldest))
-        self._step(events, commit := Commit(cursors=self.offsets.advance(part), rejections=rejections))
-        if (
-            read := sum(_size(record) for own in readable.values() for record in own)
-        ) > COMMIT_BYTES // MOST_GROWTH // 2:
+        self._prepare(events, commit := Commit(cursors=self.offsets.advance(part), rejections=rejections))
+        read = sum(_size(record) for own in readable.values() for record in own)
+        if read > COMMIT_BYTES // MOST_GROWTH // 2:
             written = sum(sum(map(len, filter(None, rows.values()))) for rows in commit.rows.values())
             self._growth = min(max(written / read, 1), MOST_GROWTH)
 
@@ -153,8 +156,13 @@ class ShardWriter:
         self._store.commit(Commit(expected=self._cursors, cursors=stamps))
 
     def _step(self, events: list[Event], commit: Commit) -> None:
+        self._prepare(events, commit)
+        self._write()
+
+    def _prepare(self, events: list[Event], commit: Commit) -> None:
+        """Steps the events, and fills the commit for `_write`."""
         forwarded: defaultdict[int, list[Event]] = defaultdict(list)
-        self.writer.step(own := self._keep_own(events, forwarded))
+        self._step_while_writing(own := self._keep_own(events, forwarded))
         engine = self.writer.engine
         self._keep_own(engine.handovers, forwarded)
         engine.handovers = []
@@ -168,11 +176,30 @@ class ShardWriter:
         commit.forwarded = {shard: encode_events(theirs) for shard, theirs in forwarded.items()}
         commit.expected = self._cursors
         commit.cursors |= dict.fromkeys((f"shard:{shard}" for shard in self.shards), secrets.token_hex(8))
-        self.writer.write(self.writer.fill(commit))
-        self._cursors, self._catalogue.uncommitted = self._cursors | commit.cursors, set()
-        engine.users.shrink()
+        self._unwritten = self.writer.fill(commit)
+        if self.writer.replica.is_stale or engine.users.is_full:
+            self._write()
         if self.writer.replica.is_stale:
             raise Drift
+
+    def _step_while_writing(self, events: list[Event]) -> None:
+        if self._unwritten is None:
+            self.writer.step(events)
+            return
+        self.writer.engine.load_users(events)  # first, since Redis answers nothing during a commit
+        with ThreadPoolExecutor(1, "freshrec commit") as thread:
+            writing = thread.submit(self._commit, self._unwritten)
+            self.writer.step(events)
+            writing.result()
+
+    def _write(self) -> None:
+        if self._unwritten:
+            self._commit(self._unwritten)
+            self.writer.engine.users.shrink()
+
+    def _commit(self, commit: Commit) -> None:
+        self.writer.write(commit)
+        self._cursors, self._catalogue.uncommitted, self._unwritten = self._cursors | commit.cursors, set(), None
 
     def _keep_own(self, events: list[Event], forwarded: defaultdict[int, list[Event]]) -> list[Event]:
         if len(self.shards) == self._shard_count:

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from freshrec.core.settings import Settings
 from freshrec.online_models.shared import SharedModels
-from freshrec.streams.runtime.child_process import NICENESS, Child, Restarts, end_child, join_parent, start_child
+from freshrec.streams.runtime.child_process import Child, Restarts, end_child, join_parent, lower_priority, start_child
 from freshrec.streams.runtime.embedded_follower import EmbeddedFollower
 from freshrec.streams.runtime.model_manager import enabled_models
 from freshrec.streams.runtime.process_usage import cpu_seconds, private_bytes
@@ -87,7 +87,7 @@ class TrainerProcess:
 
 
 def train(settings: Settings, feed: int) -> NoReturn:
-    os.nice(NICENESS)
+    lower_priority()
     with EmbeddedFollower(settings, feed, trains=True):
         while True:
             threading.Event().wait()

@@ -52,7 +52,7 @@ class Writer:
         engine, pages = self.engine, self._store.scan(label_join.TABLE)
         rows = {name: row for page in pages for name, row in page.items() if self._owns(label_join.user_of(name))}
         engine.users.forget()
-        engine.traffic.labeller.join.load(map(label_join.decode_row, rows.values()))
+        engine.traffic.labeller.join.load(list(map(label_join.decode_row, rows.values())))
         engine.traffic.now = max(engine.traffic.now, engine.traffic.labeller.join.latest)
 
     def step(self, events: list[Event], times: Sequence[float] | None = None) -> int:
