@@ -81,10 +81,12 @@ def test_the_best_word_matches_are_those_of_a_plain_scoring(models, words, wante
     assert [found.get(slot, 0) for slot in also] == pytest.approx(expected[also], abs=1e-6)
 
 
-@given(FILTERS, st.integers(1, 3000), st.integers(0, ITEMS))
-def test_the_most_popular_items_are_those_of_a_plain_sort(models, wanted, k, barred):
+@given(FILTERS, st.lists(st.tuples(st.integers(1, 3000), st.none() | st.integers(0, ITEMS)), min_size=1, max_size=3))
+def test_the_most_popular_items_are_those_of_a_plain_sort(models, wanted, calls):
     eligibility, everything = eligibility_of(models, wanted), np.arange(1, len(models.catalogue))
-    eligibility.bar(everything[:barred])
-    allowed, popularity = everything[eligibility.allows(everything)], models.popularity.arrays
-    expected = allowed[np.lexsort((-allowed, -popularity.levels[allowed, HALF_LIVES.index(DAY)]))[:k]]
-    assert sorted(most_popular(popularity, eligibility, k)) == sorted(expected)
+    for k, barred in calls:
+        if barred is not None:
+            eligibility.bar(everything[:barred])
+        allowed, popularity = everything[eligibility.allows(everything)], models.popularity.arrays
+        expected = allowed[np.lexsort((-allowed, -popularity.levels[allowed, HALF_LIVES.index(DAY)]))[:k]]
+        assert sorted(most_popular(popularity, eligibility, k)) == sorted(expected)

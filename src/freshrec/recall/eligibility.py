@@ -11,7 +11,7 @@ from freshrec.core.filters import Condition
 from freshrec.online_models.catalogue.fields import NUMBER, TIME
 from freshrec.online_models.catalogue.item_row import DATED, DELETED, DESCRIBED, HIDDEN, PUBLIC
 from freshrec.online_models.catalogue.list_fields import ListFields
-from freshrec.online_models.catalogue.slot_sets import count_slots, has_slot, slots_also_in, slots_in
+from freshrec.online_models.catalogue.slot_sets import count_slots, has_slot, slots_also_in, slots_between
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays, prefetch_rows
 from freshrec.online_models.structures.kernels import inner_kernel, kernel, prefetch
@@ -19,7 +19,7 @@ from freshrec.online_models.structures.slots import NOBODY
 from freshrec.recall.compiled_filter import ACCEPT, ANY_TEXT, compile_filter
 from freshrec.recall.filter_index import FilterIndex
 
-_NO_POOL = np.zeros(0, np.uint64)
+_NO_POOL, _NO_SLOTS = np.zeros(0, np.uint64), np.zeros(0, np.int32)
 
 
 class EligibilityArrays(NamedTuple):
@@ -63,6 +63,7 @@ class Eligibility:
         self._pool: np.ndarray | None = None
         self._pool_size: int | None = None
         self._pool_bits: np.ndarray | None = None
+        self.popular = _NO_SLOTS  # what `most_popular` has found, which several channels may ask for
         mask.clear(catalogue.slots.capacity)
         fields, ranges = self._models.fields.cells.arrays, compile_filter(conditions, models.fields, now)
         # Once a site has a catalogue, a feedback key cannot add to it.
@@ -72,6 +73,7 @@ class Eligibility:
 
     def bar(self, slots: np.ndarray) -> None:
         """Excludes items from this request."""
+        self.popular = _NO_SLOTS
         bar(self.arrays.barred, np.asarray(slots, np.int32), self.arrays.stamp)
 
     def allows(self, slots: np.ndarray) -> np.ndarray:
@@ -96,7 +98,7 @@ class Eligibility:
     def narrowed(self, conditions: Sequence[Condition]) -> "Eligibility":
         """Returns a check that also requires other conditions."""
         check = copy(self)
-        check._conditions = [*self._conditions, *conditions]
+        check._conditions, check.popular = [*self._conditions, *conditions], _NO_SLOTS
         check._pool = check._pool_size = check._pool_bits = None
         check.arrays = self._without_pool(
             ranges=compile_filter(check._conditions, self._models.fields, self.arrays.now)
@@ -106,8 +108,12 @@ class Eligibility:
     def pool(self) -> np.ndarray:
         """Slots in rising order, among which are all eligible items. They are few if the filter is narrow."""
         if self._pool is None:
-            self._pool = slots_in(self.pool_bits())
+            self._pool = self.pool_part(slice(None))
         return self._pool
+
+    def pool_part(self, ranks: slice) -> np.ndarray:
+        """`pool()[ranks]`, without listing the rest."""
+        return slots_between(self.pool_bits(), *ranks.indices(self.pool_size())[:2])
 
     def pool_size(self) -> int:
         if self._pool_size is None:

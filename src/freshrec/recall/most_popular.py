@@ -3,7 +3,7 @@
 import numpy as np
 
 from freshrec.core.times import DAY
-from freshrec.online_models.catalogue.slot_sets import WORD, count_slots, highest_bit
+from freshrec.online_models.catalogue.slot_sets import WORD, highest_bit
 from freshrec.online_models.counts.popularity import COLD, HALF_LIVES, PopularityArrays
 from freshrec.online_models.structures.kernels import kernel, prefetch
 from freshrec.recall.eligibility import Eligibility
@@ -14,18 +14,25 @@ _SPARE = 64  # items beyond those asked for, so that a few which are not eligibl
 
 def most_popular(popularity: PopularityArrays, eligibility: Eligibility, k: int) -> np.ndarray:
     """Returns the slots of the k most popular eligible items, in no order. Among equals the newest win."""
-    bits, wanted = eligibility.pool_bits(), k + k // 8 + _SPARE
+    if len(eligibility.popular) < k:
+        eligibility.popular = _at_least(k, popularity, eligibility)
+    return eligibility.popular[_best(popularity.levels[:, _DAILY][eligibility.popular], k)]
+
+
+def _at_least(k: int, popularity: PopularityArrays, eligibility: Eligibility) -> np.ndarray:
+    """At least k of the most popular eligible items, if there are so many. The newest come first."""
+    wanted = k + k // 8 + _SPARE
     while True:
-        slots = _most_popular_in(popularity, bits, wanted)
+        slots = _most_popular_in(popularity, eligibility, wanted)
         allowed = slots[eligibility.allows(slots)]
         if len(allowed) >= k or len(slots) < wanted:
-            return allowed[_best(popularity.levels[:, _DAILY][allowed], k)]
+            return allowed
         wanted *= 8
 
 
-def _most_popular_in(popularity: PopularityArrays, bits: np.ndarray, k: int) -> np.ndarray:
-    """The k best slots of a bitmap, the newest first. Each time its buffer fills, the best k in it raise the floor."""
-    slots = np.empty(min(3 * k, count_slots(bits)) + WORD, np.int32)
+def _most_popular_in(popularity: PopularityArrays, eligibility: Eligibility, k: int) -> np.ndarray:
+    """The k best slots of the pool, the newest first. Each time its buffer fills, the best k in it raise the floor."""
+    bits, slots = eligibility.pool_bits(), np.empty(min(3 * k, eligibility.pool_size()) + WORD, np.int32)
     levels, floor, word, size = np.empty(len(slots)), 2 * COLD, len(bits), 0
     while word:
         word, size = _collect(popularity, bits, word, floor, slots, levels, size)

@@ -35,12 +35,12 @@ class Matches(NamedTuple):
         best = np.argpartition(-self.merit, count - 1)[:count]
         best = best[np.argsort(-self.merit[best], kind="stable")]
         slots = self.slots[best]
-        unmatched = np.setdiff1d(pinned, slots)
+        unmatched = np.setdiff1d(pinned, slots) if len(pinned) else pinned
         relevance = np.vstack([self.relevance[best], np.zeros((len(unmatched), len(SOURCES)))])
         slots = np.concatenate([slots, unmatched]).astype(np.int32)
         offers = (relevance > 0) @ [recall.bit_of(label) for label in ("words", Embedding.name, Text.name)]
         offers |= np.isin(slots, pinned) * recall.bit_of("pinned")
-        return recall.describe(request, slots)._replace(offers=offers), relevance
+        return recall.describe(request, slots)._replace(offers=offers.astype(np.int32)), relevance
 
 
 def find_matches(models: SharedModels, recall: Retriever, request: RequestContext, depth: int) -> Matches:

@@ -44,7 +44,6 @@ from freshrec.recall.two_tower.signals import (
     find_totals,
     gather,
     list_leaders,
-    newest_items,
     offer,
     score,
     widen,
@@ -148,7 +147,7 @@ class Embedding(Channel):
         def offer_if(least: int) -> bool:
             return offer(view, signal, least, *heaps, candidate_set.arrays, eligibility.arrays, self.bit)
 
-        [newest] = newest_items(view.space, view.user.query[None], SEARCHED["cold"])
+        [newest] = space.late.nearest(view.user.query[None], SEARCHED["cold"])
         gather(view, found := find(search.keys(first)), newest, candidate_set.arrays)
         if offer_if(k):
             return
@@ -185,7 +184,7 @@ class Embedding(Channel):
         offers = offers.with_room(k)
         if kept := self._queries(batch):
             space, users = kept
-            newest = newest_items(users.first.space, users.queries, SEARCHED["cold"])
+            newest = space.late.nearest(users.queries, SEARCHED["cold"])
             heaps = newest, np.empty(k // COLD_SHARE, NODE), np.empty(k, NODE)
             keys, ends = _flattened(_search_each(space, users), users.is_searched)
             found = Ragged(self.models.catalogue.slots.find(keys), ends)

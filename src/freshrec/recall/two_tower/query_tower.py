@@ -12,7 +12,7 @@ from freshrec.online_models.catalogue.vocabulary import terms_of
 from freshrec.online_models.neural.bags import cells_of, unpacked
 from freshrec.online_models.neural.content import ngrams
 from freshrec.online_models.structures.slots import NOBODY
-from freshrec.recall.two_tower.space import MAX_LATE, SLIGHT, Space, as_queries
+from freshrec.recall.two_tower.space import SLIGHT, Space, as_queries
 
 BIAS = 4.0  # so a query answers to nothing until clicks have trained it
 PERSONAL = 0.25  # the part of the user's vector
@@ -40,7 +40,7 @@ def learned_matches(space: Space, text: str, user: np.ndarray) -> tuple[np.ndarr
     personal = plain + PERSONAL * user
     query, arrays = as_queries(personal[None], SLIGHT), space.arrays
     found = [keys[index.search(query, SEARCHED)[0]] for index, keys in space.partitions.values()]
-    keys = np.unique(np.concatenate([*found, arrays.slots.key[arrays.late[: min(arrays.late_count[0], MAX_LATE)]]]))
+    keys = np.unique(np.concatenate([*found, arrays.slots.key[space.late.held]]))
     vectors = space.vectors_of(keys)
     logits = vectors @ plain - BIAS
     matches = logits > logits.max(initial=NEAR_BEST) - NEAR_BEST

@@ -7,12 +7,12 @@ import numpy as np
 
 from freshrec.online_models.counts.click_prior import SCALES, click_prior, weigh_scales
 from freshrec.online_models.counts.popularity import COLD, PopularityArrays
-from freshrec.online_models.structures.heap import EMPTY, NODE, push, reset
+from freshrec.online_models.structures.heap import EMPTY, push, reset
 from freshrec.online_models.structures.kernels import inner_kernel, kernel, prefetch
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, find, prefetch_key
 from freshrec.recall.candidates import SPARE, CandidateArrays, Candidates, touch
 from freshrec.recall.eligibility import EligibilityArrays, allows, prefetch_item
-from freshrec.recall.two_tower.space import MAX_LATE, SpaceArrays
+from freshrec.recall.two_tower.space import SpaceArrays
 from freshrec.recall.two_tower.towers import dot
 
 LEADERS = 32  # of each half-life
@@ -140,32 +140,9 @@ def find_totals(view: EmbeddingView, liked: np.ndarray) -> None:
     totals[CHANCE], totals[LONG_RUN_CHANCE], totals[-1] = (total, long_run, best) if count else (1.0, 1.0, 0.0)
 
 
-def newest_items(space: SpaceArrays, queries: np.ndarray, k: int) -> np.ndarray:
-    """For each query, a heap with the rows of the best k items that were embedded after the index was built."""
-    heaps = np.empty((len(queries), k if space.late_count[0] else 0), NODE)
-    if heaps.size:
-        _find_newest(space, queries, heaps)
-    return heaps
-
-
-@kernel
-def _find_newest(space: SpaceArrays, queries: np.ndarray, heaps: np.ndarray) -> None:
-    """It takes a few rows at a time, which stay in the cache for all the queries."""
-    late = space.late[: min(space.late_count[0], MAX_LATE)]
-    for number in range(len(heaps)):
-        reset(heaps[number], -math.inf)
-    for start in range(0, len(late), 64):
-        for number in range(len(queries)):
-            query, heap = queries[number], heaps[number]
-            for row in late[start : start + 64]:
-                affinity = dot(space.vectors[row], query)
-                if affinity > heap[0]["score"]:
-                    push(heap, affinity, row)
-
-
 @kernel
 def gather(view: EmbeddingView, found: np.ndarray, newest: np.ndarray, candidate_set: CandidateArrays) -> None:
-    """Scores what the indexes found, and what they cannot know: the leaders, and a heap from `newest_items`."""
+    """Scores what the indexes found, and what they cannot know: the leaders, and a heap of late items."""
     widen(view, found, candidate_set)
     for scale in range(SCALES):
         for slot in view.popularity.leaders[scale, :LEADERS]:

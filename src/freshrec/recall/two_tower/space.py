@@ -10,23 +10,21 @@ from freshrec.online_models.counts.click_prior import SCALES, fill_click_priors,
 from freshrec.online_models.counts.popularity import COLD
 from freshrec.online_models.neural.weights import Weights, prefixed, under
 from freshrec.online_models.structures.array_file import with_room
-from freshrec.online_models.structures.kernels import counter, kernel, resized
+from freshrec.online_models.structures.kernels import kernel, resized
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, Slots, State, admit, renumbering
 from freshrec.recall.catalogue_snapshot import CatalogueSnapshot, ItemContent, chunks
 from freshrec.recall.two_tower.index import Index
+from freshrec.recall.two_tower.late_items import LateItems, add_late
 from freshrec.recall.two_tower.towers import item_sums, item_tower
 
 PARTITIONS = ("warm", "cold")
 SLIGHT = 1e-3  # the weight of popularity in a search for near items: enough to probe the most popular
-MAX_LATE = 1 << 14  # items embedded since the index was built that are searched beside it
 
 
 class SpaceArrays(NamedTuple):
     slots: SlotArrays  # gives each item's row
     vectors: np.ndarray
     clicks: np.ndarray  # the summed weight of each item's training samples
-    late: np.ndarray  # a ring of rows
-    late_count: np.ndarray
 
 
 class IndexPartition(NamedTuple):
@@ -89,10 +87,10 @@ class Space:
         """Embeds new or changed items with this version's towers."""
         vectors = self._embed(keys, content.cells())
         digests, done = content.digests(), 0
-        while (done := _put(self.arrays, self._digests, keys, vectors, digests, done)) < len(keys):
+        while (done := _put(self.arrays, self.late, self._digests, keys, vectors, digests, done)) < len(keys):
             size, stay = len(self._slots), self._slots.make_room()
-            late = renumbering(stay, size)[self.arrays.late]
-            kept = self.arrays._replace(vectors=self.arrays.vectors[stay], clicks=self.arrays.clicks[stay], late=late)
+            self.late.rows[:] = renumbering(stay, size)[self.late.rows]
+            kept = self.arrays._replace(vectors=self.arrays.vectors[stay], clicks=self.arrays.clicks[stay])
             self._hold(kept, self._digests[stay])
 
     def vectors_of(self, keys: np.ndarray) -> np.ndarray:
@@ -126,9 +124,9 @@ class Space:
             return np.concatenate([np.zeros((1, *array.shape[1:]), array.dtype), array])
 
         self._slots.load({"key": after_nobody(keys), "active": np.zeros(len(keys) + 1, np.int64)})
-        clicks, late = clicks.astype(np.float32), np.zeros(MAX_LATE, np.int32)
+        clicks, self.late = clicks.astype(np.float32), LateItems.empty(self.width)
         vectors = vectors if len(vectors) > len(keys) else after_nobody(vectors)
-        arrays = SpaceArrays(self._slots.arrays, vectors, after_nobody(clicks), late, counter())
+        arrays = SpaceArrays(self._slots.arrays, vectors, after_nobody(clicks))
         self._hold(arrays, after_nobody(digests))
         rows = slice(len(keys) + 1)
         self._built = {"keys": keys, "vectors": self.arrays.vectors[rows], "digests": digests, "clicks": clicks}
@@ -149,7 +147,13 @@ def as_queries(vectors: np.ndarray, popularity: float) -> np.ndarray:
 
 @kernel
 def _put(
-    space: SpaceArrays, known: np.ndarray, keys: np.ndarray, vectors: np.ndarray, digests: np.ndarray, first: int
+    space: SpaceArrays,
+    late: LateItems,
+    known: np.ndarray,
+    keys: np.ndarray,
+    vectors: np.ndarray,
+    digests: np.ndarray,
+    first: int,
 ) -> int:
     """Returns the first item for which there was no room, or their number."""
     for index in range(first, len(keys)):
@@ -161,6 +165,5 @@ def _put(
             changed |= space.vectors[row, column] != vectors[index, column]
             space.vectors[row, column] = vectors[index, column]
         if changed:
-            space.late[space.late_count[0] % MAX_LATE] = row
-            space.late_count[0] += 1
+            add_late(late, row, vectors[index])
     return len(keys)
