@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from freshrec import StateError
-from freshrec.online_models.structures.array_file import map_arrays, with_room, write_arrays
+from freshrec.online_models.structures.array_file import map_arrays, preload, with_room, write_arrays
 
 TYPES = st.sampled_from(["u1", "i4", "f8", "U3", [("key", "u8"), ("flag", "?"), ("sums", "f4", 3)]]).map(np.dtype)
 ARRAYS = arrays.arrays(TYPES, arrays.array_shapes(min_dims=0, max_dims=3, min_side=0))
@@ -19,7 +19,7 @@ ARRAYS = arrays.arrays(TYPES, arrays.array_shapes(min_dims=0, max_dims=3, min_si
 def test_any_arrays_come_back_as_they_were(written):
     (path := Path("arrays")).unlink(missing_ok=True)
     write_arrays(path, written)
-    found = map_arrays(path)
+    preload(found := map_arrays(path))
     assert {name: (each.dtype, each.shape, each.tobytes()) for name, each in found.items()} == {
         name: (each.dtype, each.shape, each.tobytes()) for name, each in written.items()
     }

@@ -80,7 +80,8 @@ def serve(settings: Settings, key: str | None, processes: int | None) -> None:
         else:
             if settings.data is None:
                 logger.warning("nothing is saved: give --data DIR, or --kafka and --redis")
-            runtime = embedded = running.enter_context(EmbeddedRuntime(settings, settings.data, trainer=trainer))
+            embedded = EmbeddedRuntime(settings, settings.data, trainer=trainer, preloads=True)
+            runtime = running.enter_context(embedded)
             server.service.metrics.trainer = embedded.trainer
         if followers:
             followers.follow(runtime)

@@ -20,6 +20,9 @@ class Failures:
     def __init__(self) -> None:
         self._failed: dict[int, tuple[Event, str]] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._failed)
+
     def add(self, event: Event, error: Exception) -> None:
         if id(event) not in self._failed:
             log.error("an event is rejected because the engine failed on it", exc_info=error)

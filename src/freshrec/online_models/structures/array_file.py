@@ -20,7 +20,7 @@ from freshrec.online_models.structures.kernels import resized
 
 _ALIGNMENT = 64
 _LENGTH_BYTES = 8
-_SYNCED_BYTES = 32 << 20  # at once, since a sync of the event log may have to wait for all that is unsynced
+_SYNCED_BYTES = 4 << 20  # at once, since a sync of the event log may have to wait for all that is unsynced
 _SMALL_BYTES = 1 << 16  # an array of this size costs nothing to copy, so it gets no hole
 
 
@@ -63,6 +63,12 @@ def map_arrays(path: Path) -> dict[str, np.ndarray]:
         whole = np.ndarray(room, descr_to_dtype(described), memory, start + offset)
         arrays[name] = whole[: shape[0]] if shape else whole
     return arrays
+
+
+def preload(arrays: dict[str, np.ndarray]) -> None:
+    """Reads a byte of each page of mapped arrays, so that no later read waits for the disk or for a page fault."""
+    for array in arrays.values():
+        array.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE].max(initial=0)
 
 
 def with_room(array: np.ndarray, length: int) -> np.ndarray:

@@ -106,6 +106,7 @@ class _BatchConsumer(Consumer):
         if time.monotonic() > self._reported + 1:
             self._reported = time.monotonic()
             self._reporting = asyncio.ensure_future(_report(consumer, wanted))
+        consumer.resume(*wanted)
         try:
             found = await consumer.getmany(*wanted, timeout_ms=WAIT_SECONDS * 1000)
         except NoOffsetForPartitionError:
@@ -126,6 +127,9 @@ class _BatchConsumer(Consumer):
             self._positions[tp] = stop = assignment.state_value(tp).position
             if stop > start:
                 fetched[tp.topic, tp.partition] = Fetched(start, stop, found.get(tp, []))
+        # aiokafka fetches ahead at once. With no backlog, that would get a few records and hold up all later ones.
+        if fetched and all(at >= (consumer.highwater(tp) or 0) for tp, at in self._positions.items()):
+            consumer.pause(*wanted)
         return fetched
 
     def _was_interrupted(self, consumer: Any, tp: TopicPartition) -> bool:

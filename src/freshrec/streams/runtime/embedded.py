@@ -65,6 +65,7 @@ class EmbeddedRuntime:
         folder: str | Path | None = None,
         clock: ClockName = "wall",
         trainer: str | None = trainer_process.__name__,
+        preloads: bool = False,
     ) -> None:
         """`trainer` is the program of the process that trains a folder's models. With None, a thread does."""
         if clock not in ("wall", "events"):
@@ -88,7 +89,7 @@ class EmbeddedRuntime:
                 opened.callback(lock_folder(Path(folder)).release)
                 self.log = opened.enter_context(closing(SqliteLog(Path(folder, LOG_FILE))))
             self.store = opened.enter_context(
-                closing(SqliteStore(None if folder is None else Path(folder, STATE_FILE)))
+                closing(SqliteStore(None if folder is None else Path(folder, STATE_FILE), preloads))
             )
             # Users are read on a connection of their own, so that nothing waits for a checkpoint.
             self._reader = self.store
@@ -281,11 +282,12 @@ class EmbeddedRuntime:
         return [event for event, is_gone in zip(events, gone, strict=True) if not is_gone] if gone else events
 
     def _store_failures(self) -> list[tuple[Event, str]]:
+        if not self._writer.engine.failures:
+            return []
         with self.lock:
             failures = self._writer.take_failures()
-        if failures:
-            with suppress(Unavailable):
-                self._checkpointer.store_rejections([rejection for _, rejection in failures])
+        with suppress(Unavailable):
+            self._checkpointer.store_rejections([rejection for _, rejection in failures])
         return [(event, rejection.reason) for event, rejection in failures]
 
     def _recover(self) -> None:

@@ -83,7 +83,8 @@ class EmbeddedFollower:
         """`memory` is the file that the writer's `lead` was given. One that `trains` answers nothing."""
         self.settings, self.lock, self._feed = settings, threading.RLock(), Feed(memory)
         path = Path(settings.data or "", STATE_FILE)
-        self.store, self._reader = SqliteStore(path), SqliteStore(path)  # no query waits while the first loads
+        self.store = SqliteStore(path, preloads=not trains)
+        self._reader = SqliteStore(path)  # so that no query waits while the models load
         self._trains = trains
         self._neural = ModelManager(settings, self.store, self.lock, "dedicated" if trains else "elsewhere")
         self._recorded: deque[Counted] = deque()

@@ -10,15 +10,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from freshrec.core.errors import Unavailable
-from freshrec.online_models.structures.array_file import map_arrays, write_arrays
+from freshrec.online_models.structures.array_file import map_arrays, preload, write_arrays
 from freshrec.online_models.structures.slots import State
 
 
 class ArrayFiles:
     """A file's name is the database's, its kind and a random part, such as `state.db-snapshot-5f0c2a91d4e7b368`."""
 
-    def __init__(self, database: Path) -> None:
-        self._folder, self._prefix = database.absolute().parent, database.name
+    def __init__(self, database: Path, preloads: bool = False) -> None:
+        """A server `preloads` each file that it reads. Any other program pays only for the pages that it touches."""
+        self._folder, self._prefix, self._preloads = database.absolute().parent, database.name, preloads
 
     def write(self, kind: str, arrays: State) -> str:
         path = self._folder / f"{self._prefix}-{kind}-{secrets.token_hex(8)}"
@@ -33,11 +34,14 @@ class ArrayFiles:
     def read(self, name: str) -> State | None:
         """None if the file is gone, as it is once another has replaced it."""
         try:
-            return map_arrays(self._folder / name)
+            arrays = map_arrays(self._folder / name)
         except FileNotFoundError:
             return None
         except OSError as error:
             raise Unavailable(f"{self._folder / name}: {error.strerror}") from None
+        if self._preloads:
+            preload(arrays)
+        return arrays
 
     def size(self) -> int:
         """The bytes that the files take on disk, which leaves their holes out."""

@@ -4,6 +4,7 @@ import time
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import hiredis
 import redis
 from redis.exceptions import AskError, ClusterCrossSlotError, ClusterDownError, NoPermissionError
 from redis.sentinel import MasterNotFoundError
@@ -33,7 +34,7 @@ class RedisConnections:
             connection = self._pool.get_connection()
             try:
                 self._renew(connection)
-                connection.send_packed_command(connection.pack_commands(commands))
+                connection.send_packed_command(list(map(hiredis.pack_command, commands)))
                 return [connection.read_response() for _ in commands]
             except BaseException:
                 connection.disconnect()  # replies may be left unread

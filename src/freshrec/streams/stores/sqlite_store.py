@@ -54,9 +54,9 @@ class MissingSnapshot(StateError):
 class SqliteStore:
     """A store in an SQLite file, with `files` beside it for large arrays. With no path it is in memory."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, preloads: bool = False) -> None:
         self.database = Database(path, _SCHEMA, _SINCE_FORMAT_1)
-        self.path, self.files = path and path.absolute(), ArrayFiles(path) if path else None
+        self.path, self.files = path and path.absolute(), ArrayFiles(path, preloads) if path else None
 
     def commit(self, commit: Commit) -> Position:
         with self.database.transaction(write=True) as db:
