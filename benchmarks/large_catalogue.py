@@ -72,7 +72,7 @@ def measure(folder, items, users, rounds):
         started = time.perf_counter()
         recommender.search("tide")
         print(f"{'the first search':<40}{time.perf_counter() - started:>10.3g} s")
-        wait_until_idle(30)
+        wait_until_idle()
         milliseconds = {name: [] for name in queries}
         for _ in range(rounds):
             for name, query in queries.items():

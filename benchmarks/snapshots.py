@@ -66,14 +66,14 @@ def waits(server, requests, pause, seconds):
     return found
 
 
-def traffic(server, clicks, seconds):
+def traffic(server, clicks, seconds, pace):
     batches = [clicks[start : start + BATCH] for start in range(0, len(clicks), BATCH)]
     batches.insert(BATCHES_A_SECOND, [{"type": "delete_user", "user": clicks[0]["user"]}])
     writes = (("/v1/events", json.dumps(batch)) for batch in cycle(batches))
     queries = cycle([(f"/v1/recommend?user={event['user']}", None) for event in clicks])
     with ThreadPoolExecutor(CONNECTIONS + 1) as threads:
-        writing = threads.submit(waits, server, writes, 1 / BATCHES_A_SECOND, seconds)
-        asking = [threads.submit(waits, server, queries, 0.04, seconds) for _ in range(CONNECTIONS)]
+        writing = threads.submit(waits, server, writes, 1 / BATCHES_A_SECOND / pace, seconds)
+        asking = [threads.submit(waits, server, queries, 0.04 / pace, seconds) for _ in range(CONNECTIONS)]
     for name, found in (("write", writing.result()), ("query", [wait for each in asking for wait in each.result()])):
         for figure, percentile in (("median", 50), ("p99", 99), ("longest", 100)):
             report(f"a {name}, {figure}", 1000 * np.percentile(found, percentile), "ms")
@@ -95,8 +95,9 @@ def report_memory(server, when):
 @click.option("--data", type=Path, help="Keeps the folder here, and uses it again if it exists.")
 @click.option("--processes", type=int, help="[default: the server's own]")
 @click.option("--seconds", default=70, show_default=True, help="Of traffic. A checkpoint comes each 30.")
+@click.option("--pace", default=1.0, show_default=True, help="1 is 1,000 clicks and 200 queries a second.")
 @click.option("--wait", default=300, show_default=True, help="The most seconds to wait for the trainer.")
-def main(items, clicks, data, processes, seconds, wait):
+def main(items, clicks, data, processes, seconds, pace, wait):
     with tempfile.TemporaryDirectory() as scratch:
         if not (folder := data or Path(scratch, "data")).exists():
             build(folder, items, 2 * items if clicks is None else clicks)
@@ -108,7 +109,7 @@ def main(items, clicks, data, processes, seconds, wait):
             report("serve, until it is ready", server.start_seconds, "s")
             server.wait_until_idle(wait)
             report_memory(server, "at rest")
-            traffic(server, undated, seconds)
+            traffic(server, undated, seconds, pace)
             report_memory(server, "after the traffic")
             report(
                 "backup, beside the server", timed(freshrec("backup", Path(scratch, "zip"), "--data", folder))[0], "s"

@@ -205,4 +205,4 @@ def test_the_trainer_command_publishes_through_redis_and_stops_on_sigterm(redis_
         finally:
             process.terminate()
         assert process.wait() == 0
-        assert len(fetch(store, "embedding", label_of(store, "embedding")).state["keys"]) == 80
+        assert np.count_nonzero(fetch(store, "embedding", label_of(store, "embedding")).state["keys"]) == 80

@@ -138,7 +138,7 @@ class SharedModels:
         self._put_fields(slot, fields)
         # Undated items that come before any feedback are the catalogue that the site starts from.
         if (not was_described or item["published"] != published) and (item["flags"] & DATED or self.feedback_count):
-            self.new_items.add(slot, time, self.catalogue, self.fields)
+            self.new_items.add(slot, time, self.catalogue, self.fields, self.feedback_count > 0)
 
     def _put_fields(self, slot: int, fields: Fields) -> None:
         self.word_index.update(slot, fields)

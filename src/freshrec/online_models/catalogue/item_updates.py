@@ -25,14 +25,14 @@ class ItemUpdates(Model):
     def update(self, slot: int, fields: Fields, update: Fields, moment: Moment) -> Fields | None:
         """Returns the item's new fields, or None if the event is older than the item's deletion."""
         item = self._catalogue.items[slot]
-        if not moment.overrides(item["cleared"]):
+        if not moment.overrides(cleared := float(item["cleared"])):
             return None
         times = self._times_of(slot, fields)
         update = newer_part(times, update, moment)
         fields, times = updated(fields, times, update, moment.time)
         self._catalogue.describe(slot, update)
-        item["cleared"] = min(item["cleared"], moment.time)
-        if moment.overrides(item["updated"]):
+        item["cleared"] = min(cleared, moment.time)
+        if moment.overrides(float(item["updated"])):
             item["updated"] = moment.time
         self._keep_times(slot, fields, times)
         return fields

@@ -81,7 +81,7 @@ class Catalogue:
     def describe(self, slot: int, update: Fields) -> None:
         """Applies the reserved fields of an item event."""
         item = self.items[slot]
-        flags = item["flags"] & ~DELETED | DESCRIBED
+        flags = int(item["flags"]) & ~DELETED | DESCRIBED
         if "hidden" in update:
             flags = flags | HIDDEN if update["hidden"] else flags & ~HIDDEN
         if "expires" in update:
@@ -140,6 +140,7 @@ class Catalogue:
             "items": self.items[: len(self)],
             "counts": self.counts[: len(self)],
             "withdrawn": self._withdrawn.marks,
+            "table": self.slots.arrays.table,
         }
         return self.slots.dump() | self.names.dump() | arrays | {"capacity": np.array(self.slots.capacity)}
 
@@ -155,7 +156,7 @@ class Catalogue:
         self.listed = int(_is_listed(state["items"]["flags"]).sum())
 
     def _set_flags(self, item: np.void, flags: int) -> None:
-        self.listed += int(_is_listed(flags)) - int(_is_listed(item["flags"]))
+        self.listed += _is_listed(flags) - _is_listed(int(item["flags"]))
         item["flags"] = flags
 
     def _set_kinds(self, kinds: list[str]) -> None:

@@ -33,8 +33,11 @@ class NewItems(Model):
     def __bool__(self) -> bool:
         return self.arrivals > 0
 
-    def add(self, slot: int, time: float, catalogue: Catalogue, fields: ItemFields) -> None:
-        """Adds an item that has just been described for the first time or given a date, if it is new."""
+    def add(self, slot: int, time: float, catalogue: Catalogue, fields: ItemFields, has_feedback: bool) -> None:
+        """Adds an item that has just been described for the first time or given a date, if it is new.
+
+        Until the site `has_feedback`, every promise is 1.
+        """
         item = catalogue.items[slot]
         if not item["flags"] & DATED:
             self._undated.append(time)
@@ -42,10 +45,7 @@ class NewItems(Model):
                 _drop_undated(self.ring, self.arrivals, catalogue.items, min(self._undated))
                 return
         if time - item["published"] < self._max_age:
-            tags = sorted(fields.tags_of(slot), key=fields.tags.__getitem__)[:PEER_TAGS]
-            peers = np.frombuffer(b"".join([fields.postings[tag][-PEERS:].data for tag in tags]), np.int32)
-            promise = _relative_click_rate(slot, peers, catalogue.items, catalogue.counts, len(catalogue))
-            _enter(self.ring, self.arrivals, slot, promise)
+            _enter(self.ring, self.arrivals, slot, _promise(slot, catalogue, fields) if has_feedback else 1.0)
             self.arrivals += 1
 
     def renumber(self, new_slot: np.ndarray) -> None:
@@ -57,6 +57,12 @@ class NewItems(Model):
     def load(self, state: State, capacity: int) -> None:
         self.ring, self.arrivals = state["ring"], int(state["next"])
         self._undated.extend(state["undated"].tolist())
+
+
+def _promise(slot: int, catalogue: Catalogue, fields: ItemFields) -> float:
+    tags = sorted(fields.tags_of(slot), key=fields.tags.__getitem__)[:PEER_TAGS]
+    peers = np.frombuffer(b"".join([fields.postings[tag][-PEERS:].data for tag in tags]), np.int32)
+    return _relative_click_rate(slot, peers, catalogue.items, catalogue.counts, len(catalogue))
 
 
 @kernel

@@ -18,6 +18,7 @@ from freshrec.online_models.catalogue.items import Catalogue
 from freshrec.online_models.changes import CLICK_ROW, SHOWN_LIST, AnyChange, Clicks, ShownLists
 from freshrec.online_models.model import Model
 from freshrec.online_models.structures.arena import ArenaArrays
+from freshrec.online_models.structures.array_file import with_room
 from freshrec.online_models.structures.kernels import inner_kernel, kernel, resized
 from freshrec.online_models.structures.slots import NOBODY, State
 
@@ -81,7 +82,7 @@ class ClickRates(Model):
         return {"items": self.arrays.items[:size]} | {name: getattr(self.arrays, name) for name in self._STORED}
 
     def load(self, state: State, capacity: int) -> None:
-        self.arrays = self.arrays._replace(items=resized(state["items"], capacity))
+        self.arrays = self.arrays._replace(items=with_room(state["items"], capacity))
         for name in state.keys() & self._STORED:
             getattr(self.arrays, name)[:] = state[name]
         _refit(self.arrays)

@@ -62,14 +62,17 @@ class Slots:
         return {"key": self.arrays.key[: len(self)], "active": self.arrays.active[: len(self)]}
 
     def load(self, state: State, least: int = 0) -> None:
-        self._build(state["key"], state["active"], least)
+        """If `state` also has the `table` of those keys, processes that map it share it."""
+        self._build(state["key"], state["active"], least, state.get("table"))
 
-    def _build(self, keys: np.ndarray, active: np.ndarray, least: int = 0) -> None:
+    def _build(self, keys: np.ndarray, active: np.ndarray, least: int = 0, stored: np.ndarray | None = None) -> None:
         capacity = max(min(max(2 * len(keys), 256), self.budget + 1), len(keys), least)
-        table = np.zeros(1 << (2 * capacity).bit_length(), np.int32)
-        size, tick = counter(len(keys)), counter(active.max())
-        self.arrays = SlotArrays(table, with_room(keys, capacity), with_room(active, capacity), size, tick)
-        _index_all(self.arrays)
+        rest = with_room(keys, capacity), with_room(active, capacity), counter(len(keys)), counter(active.max())
+        if stored is not None and len(stored) >= 2 * capacity:
+            self.arrays = SlotArrays(with_room(stored, len(stored)), *rest)
+        else:
+            self.arrays = SlotArrays(np.zeros(1 << (2 * capacity).bit_length(), np.int32), *rest)
+            _index_all(self.arrays)
 
 
 def renumbering(stay: np.ndarray, old_size: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from freshrec.online_models.counts.click_prior import SCALES, fill_click_priors,
 from freshrec.online_models.counts.popularity import COLD
 from freshrec.online_models.neural.weights import Weights, prefixed, under
 from freshrec.online_models.structures.array_file import with_room
-from freshrec.online_models.structures.kernels import kernel, resized
+from freshrec.online_models.structures.kernels import kernel
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, Slots, State, admit, renumbering
 from freshrec.recall.catalogue_snapshot import CatalogueSnapshot, ItemContent, chunks
 from freshrec.recall.two_tower.index import Index
@@ -19,6 +19,7 @@ from freshrec.recall.two_tower.towers import item_sums, item_tower
 
 PARTITIONS = ("warm", "cold")
 SLIGHT = 1e-3  # the weight of popularity in a search for near items: enough to probe the most popular
+_COLUMNS = ("keys", "vectors", "digests", "clicks")
 
 
 class SpaceArrays(NamedTuple):
@@ -46,7 +47,7 @@ class Space:
         self.partitions: dict[str, IndexPartition] = {}
         self._slots = Slots(2 * budget)  # room for a whole catalogue beside the items that have since been evicted
         none = np.zeros(0, np.uint64)
-        self._fill(none, np.zeros((0, self.width), np.float32), none, np.zeros(0))
+        self._fill({"keys": none, "vectors": np.zeros((0, self.width), np.float32), "digests": none})
 
     def __len__(self) -> int:
         return len(self._slots) - 1
@@ -62,7 +63,9 @@ class Space:
             vectors[part, :width] = self._embed(keys[part], some)
         placed = vectors[:, :width].any(axis=1)
         slots, keys, vectors = slots[placed], keys[placed], vectors[placed]
-        self._fill(keys, vectors[:, :width], catalogue.digests[slots], clicks[slots])
+        columns = {"keys": keys, "digests": catalogue.digests[slots], "clicks": clicks[slots].astype(np.float32)}
+        self._fill(columns | {"vectors": vectors[:, :width]})
+        self._built["table"] = self._slots.arrays.table.copy()
         scales, chances = np.empty(SCALES + 1), np.empty(len(slots))
         weigh_scales(catalogue.popularity, catalogue.latest, catalogue.size, scales)
         fill_click_priors(catalogue.popularity, scales, slots, chances)
@@ -106,7 +109,7 @@ class Space:
     def load(self, state: State) -> Self:
         """The similarity is the trainer's, whatever this process's settings say."""
         self.length = float(state["length"])
-        self._fill(state["keys"], state["vectors"], state["digests"], state.get("clicks", np.zeros(len(state["keys"]))))
+        self._fill(state)
         for name in PARTITIONS:
             if partition := under(name, state):
                 self.partitions[name] = IndexPartition(
@@ -117,25 +120,25 @@ class Space:
     def _embed(self, keys: np.ndarray, contents: list[bytes]) -> np.ndarray:
         return item_tower(item_sums(self.weights, keys, contents), self.length > 0)
 
-    def _fill(self, keys: np.ndarray, vectors: np.ndarray, digests: np.ndarray, clicks: np.ndarray) -> None:
-        """`vectors` may begin with the row of `NOBODY`, as stored ones do, and then need not be copied."""
-
-        def after_nobody(array: np.ndarray) -> np.ndarray:
-            return np.concatenate([np.zeros((1, *array.shape[1:]), array.dtype), array])
-
-        self._slots.load({"key": after_nobody(keys), "active": np.zeros(len(keys) + 1, np.int64)})
-        clicks, self.late = clicks.astype(np.float32), LateItems.empty(self.width)
-        vectors = vectors if len(vectors) > len(keys) else after_nobody(vectors)
-        arrays = SpaceArrays(self._slots.arrays, vectors, after_nobody(clicks))
-        self._hold(arrays, after_nobody(digests))
-        rows = slice(len(keys) + 1)
-        self._built = {"keys": keys, "vectors": self.arrays.vectors[rows], "digests": digests, "clicks": clicks}
+    def _fill(self, state: State) -> None:
+        """An array may begin with the row of `NOBODY`, as stored ones do, and then need not be copied."""
+        size = np.count_nonzero(state["keys"])
+        state = {"clicks": np.zeros(size, np.float32)} | state
+        keys, vectors, digests, clicks = (
+            array if len(array) > size else np.concatenate([np.zeros((1, *array.shape[1:]), array.dtype), array])
+            for array in map(state.__getitem__, _COLUMNS)
+        )
+        table = {"table": state["table"]} if "table" in state else {}
+        self._slots.load(table | {"key": keys, "active": np.zeros(1, np.int64)})
+        self._hold(SpaceArrays(self._slots.arrays, vectors, clicks), digests)
+        self.late = LateItems.empty(self.width)
+        self._built = dict(zip(_COLUMNS, (keys, self.arrays.vectors[: size + 1], digests, clicks), strict=True))
 
     def _hold(self, arrays: SpaceArrays, digests: np.ndarray) -> None:
-        capacity = self._slots.capacity
-        vectors, clicks = with_room(arrays.vectors, capacity), resized(arrays.clicks, capacity)
-        self.arrays = arrays._replace(slots=self._slots.arrays, vectors=vectors, clicks=clicks)
-        self._digests = resized(digests, capacity)
+        vectors, clicks, self._digests = (
+            with_room(array, self._slots.capacity) for array in (arrays.vectors, arrays.clicks, digests)
+        )
+        self.arrays = SpaceArrays(self._slots.arrays, vectors, clicks)
 
 
 def as_queries(vectors: np.ndarray, popularity: float) -> np.ndarray:
