@@ -22,7 +22,7 @@ from tools.cluster import eventually
 
 STOCK_MESSAGES = 80_000
 PROBES, QUERIES = 300, 5000
-LOAD_EVENTS = 200_000
+LOAD, LOAD_SECONDS = 10_000, 20
 
 
 def start_load(cluster, events, rate=0):
@@ -98,12 +98,12 @@ def click_until_visible(cluster, server, producer, name):
     return seconds
 
 
-def freshness(cluster, events, load_rate):
+def freshness(cluster, events):
     server = Served(cluster)
     with closing(KafkaProducer(bootstrap_servers=cluster.settings.kafka.servers)) as producer:
-        for name, rate in (("idle", 0), (f"at {load_rate:,} events/s", load_rate)):
+        for name, rate in (("idle", 0), (f"at {LOAD:,} events/s", LOAD)):
             if rate:
-                load = start_load(cluster, [event | {"time": None} for event in events[-LOAD_EVENTS:]], rate)
+                load = start_load(cluster, [event | {"time": None} for event in events[-rate * LOAD_SECONDS :]], rate)
                 eventually(lambda load=load: "sending" in cluster.output(load))
             visible = report_latency(f"click to HTTP, {name}", click_until_visible(cluster, server, producer, rate))
             bare = report_latency(f"bare produce and consume, {name}", uvloop.run(bare_round_trips(cluster, producer)))
@@ -113,13 +113,12 @@ def freshness(cluster, events, load_rate):
 
 
 @click.command()
-@click.option("--load", default=10_000, show_default=True, help="Events a second, while clicks are timed.")
 @with_events(default=1_500_000)
-def main(settings, events, load):
+def main(settings, events):
     in_process(settings, events)
     with services(settings) as (_, _, new_cluster), new_cluster() as cluster:
         throughput(cluster, events)
-        freshness(cluster, events, load)
+        freshness(cluster, events)
 
 
 if __name__ == "__main__":
