@@ -76,13 +76,17 @@ class _Search:
 
     def __init__(self, user: _User) -> None:
         self._user, self._found = user, dict(user.found)
+        self._among: dict[str, np.ndarray] = {}
+
+    def restrict(self, bitmaps: dict[str, np.ndarray]) -> None:
+        self._among, self._found = bitmaps, {}
 
     def keys(self, depth: int) -> np.ndarray:
         """For an unknown user the most popular items are enough at first."""
         found = []
         for name, partition in self._user.space.partitions.items() if self._user.is_known or depth > 1 else ():
             if len(self._found.get(name, ())) < (count := depth * SEARCHED[name]):
-                self._found[name] = partition.nearest(self._user.query, count)[0]
+                self._found[name] = partition.nearest(self._user.query, count, self._among.get(name))[0]
             found.append(self._found[name][:count])
         return found[0] if len(found) == 1 else np.concatenate([_NO_KEYS, *found])
 
@@ -147,6 +151,8 @@ class Embedding(Channel):
         def offer_if(least: int) -> bool:
             return offer(view, signal, least, *heaps, candidate_set.arrays, eligibility.arrays, self.bit)
 
+        if eligibility.is_narrow() and (pool := eligibility.pool_size()) > MOST_SCORED and space.suits_filter(pool):
+            search.restrict(space.bitmaps(self.models.catalogue.slots, eligibility.pool()))
         [newest] = space.late.nearest(view.user.query[None], SEARCHED["cold"])
         gather(view, found := find(search.keys(first)), newest, candidate_set.arrays)
         if offer_if(k):

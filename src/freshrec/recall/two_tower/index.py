@@ -118,6 +118,18 @@ class Index(NamedTuple):
             _faiss(threads=1)
         return self.search(queries, k)
 
+    @property
+    def takes_filters(self) -> bool:
+        return self.kind in ("exact", "ivf") and not isinstance(self.searcher, ExactSearch)
+
+    def search_among(self, queries: np.ndarray, k: int, bitmap: np.ndarray) -> np.ndarray:
+        """As `search`, among the places in a bitmap."""
+        import faiss
+
+        selector = faiss.IDSelectorBitmap(bitmap.nbytes, faiss.swig_ptr(bitmap.view(np.uint8)))
+        parameters = faiss.SearchParametersIVF(sel=selector, nprobe=self.effort)
+        return self.searcher.search(queries, k, params=parameters)[1]
+
     def _tuned(self) -> Self:
         if self.kind == "ivf":
             self.searcher.nprobe = self.effort
@@ -126,6 +138,16 @@ class Index(NamedTuple):
         elif self.kind == "lsh":
             self.searcher.k_factor = self.effort
         return self
+
+
+class IndexPartition(NamedTuple):
+    finder: Index
+    keys: np.ndarray  # of the item at each place in the index
+
+    def nearest(self, queries: np.ndarray, k: int, among: np.ndarray | None = None) -> np.ndarray:
+        """The keys of the best k for each query. The -1 of an index that runs short names its last item, harmlessly."""
+        finder = self.finder
+        return self.keys[finder.search_here(queries, k) if among is None else finder.search_among(queries, k, among)]
 
 
 def _vectors_in(serialized: np.ndarray) -> np.ndarray:

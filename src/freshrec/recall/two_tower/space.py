@@ -13,7 +13,8 @@ from freshrec.online_models.structures.array_file import with_room
 from freshrec.online_models.structures.kernels import kernel
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, Slots, State, admit, renumbering
 from freshrec.recall.catalogue_snapshot import CatalogueSnapshot, ItemContent, chunks
-from freshrec.recall.two_tower.index import Index
+from freshrec.recall.two_tower.filtered_search import LEAST_SHARE, MOST_SHARE, FilteredSearch
+from freshrec.recall.two_tower.index import Index, IndexPartition
 from freshrec.recall.two_tower.late_items import LateItems, add_late
 from freshrec.recall.two_tower.towers import item_sums, item_tower
 
@@ -28,15 +29,6 @@ class SpaceArrays(NamedTuple):
     clicks: np.ndarray  # the summed weight of each item's training samples
 
 
-class IndexPartition(NamedTuple):
-    finder: Index
-    keys: np.ndarray  # of the item at each place in the index
-
-    def nearest(self, queries: np.ndarray, k: int) -> np.ndarray:
-        """The keys of the best k for each query. The -1 of an index that runs short names its last item, harmlessly."""
-        return self.keys[self.finder.search_here(queries, k)]
-
-
 class Space:
     def __init__(self, weights: Weights, settings: EmbeddingSettings, budget: int) -> None:
         """With no items yet. It holds `budget` at most."""
@@ -45,6 +37,7 @@ class Space:
         self.width = weights.table.arrays.vectors.shape[1]
         # Items with no feedback have an index of their own, or popular ones would crowd them out of every search.
         self.partitions: dict[str, IndexPartition] = {}
+        self._filtered: FilteredSearch | None = None
         self._slots = Slots(2 * budget)  # room for a whole catalogue beside the items that have since been evicted
         none = np.zeros(0, np.uint64)
         self._fill({"keys": none, "vectors": np.zeros((0, self.width), np.float32), "digests": none})
@@ -98,6 +91,17 @@ class Space:
 
     def vectors_of(self, keys: np.ndarray) -> np.ndarray:
         return self.arrays.vectors[self._slots.find(keys)]
+
+    def suits_filter(self, eligible: int) -> bool:
+        """Whether the indexes should be searched among so many items, and not among all."""
+        is_in_range = LEAST_SHARE * len(self) <= eligible <= MOST_SHARE * len(self)
+        return is_in_range and all(each.finder.takes_filters for each in self.partitions.values())
+
+    def bitmaps(self, catalogue: Slots, slots: np.ndarray) -> dict[str, np.ndarray]:
+        """By partition, the `among` for these slots."""
+        if self._filtered is None or self._filtered.keys is not catalogue.arrays.key:
+            self._filtered = FilteredSearch.of(self.partitions, catalogue)
+        return self._filtered.bitmaps(slots)
 
     def dump(self) -> State:
         """As it was built: whoever loads it embeds the later items."""
