@@ -124,8 +124,7 @@ class Index(NamedTuple):
 
     def search_among(self, queries: np.ndarray, k: int, bitmap: np.ndarray) -> np.ndarray:
         """As `search`, among the places in a bitmap."""
-        import faiss
-
+        faiss = _faiss(threads=1)
         selector = faiss.IDSelectorBitmap(bitmap.nbytes, faiss.swig_ptr(bitmap.view(np.uint8)))
         parameters = faiss.SearchParametersIVF(sel=selector, nprobe=self.effort)
         return self.searcher.search(queries, k, params=parameters)[1]
