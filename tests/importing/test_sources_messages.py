@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from freshrec.core.errors import InputError
@@ -96,10 +96,19 @@ iso = st.builds(
 )
 
 
+def time_or_reason(time):
+    try:
+        return parse_time(time)
+    except InputError as error:
+        return f"time: {error}"
+
+
 @given(st.lists(epochs | epochs.map(int) | iso, max_size=20))
+@example([1_800_000_000, -71_952_390_998])  # 1967 in milliseconds reads as seconds before the year 1
 def test_a_column_of_times_is_read_as_each_would_be_alone(times):
     mapped = map_messages(SourceSettings(), [{"time": time} for time in times])
-    assert [event["time"] for (event,) in mapped] == [parse_time(time) for time in times]
+    found = [event["time"] if isinstance(event, dict) else event.reason for (event,) in mapped]
+    assert found == list(map(time_or_reason, times))
 
 
 def test_the_first_and_last_dates_stay_far_off_in_any_zone():
