@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from freshrec.online_models.catalogue.postings import Postings
-from freshrec.online_models.catalogue.slot_sets import add_slots, all_slots, count_slots, no_slots, slots_between
+from freshrec.online_models.catalogue.slot_sets import add_slots, all_slots, no_slots, slots_in
 from freshrec.online_models.catalogue.sorted_index import ENTRY, SortedIndex
 from freshrec.online_models.structures.slots import renumbering
 
@@ -72,7 +72,5 @@ def test_a_sorted_index_finds_each_range(steps, seed):
 def test_a_bitmap_gives_back_its_slots(size, slots):
     slots, bits = [slot for slot in slots if slot < size], no_slots(size)
     add_slots(bits, np.array(slots, np.int32))
-    count = count_slots(bits)
-    for start, stop in ((0, count), (count // 3, count // 2), (count // 2, count), (count, count)):
-        assert slots_between(bits, start, stop).tolist() == sorted(set(slots))[start:stop]
-    assert slots_between(all_slots(size), 0, size - 1).tolist() == list(range(1, size))
+    assert slots_in(bits).tolist() == sorted(set(slots))
+    assert slots_in(all_slots(size)).tolist() == list(range(1, size))

@@ -11,7 +11,7 @@ from freshrec.core.filters import Condition
 from freshrec.online_models.catalogue.fields import NUMBER, TIME
 from freshrec.online_models.catalogue.item_row import DATED, DELETED, DESCRIBED, HIDDEN, PUBLIC
 from freshrec.online_models.catalogue.list_fields import ListFields
-from freshrec.online_models.catalogue.slot_sets import count_slots, has_slot, slots_also_in, slots_between
+from freshrec.online_models.catalogue.slot_sets import count_slots, has_slot, slots_also_in, slots_in
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays, prefetch_rows
 from freshrec.online_models.structures.kernels import inner_kernel, kernel, prefetch
@@ -108,12 +108,8 @@ class Eligibility:
     def pool(self) -> np.ndarray:
         """Slots in rising order, among which are all eligible items. They are few if the filter is narrow."""
         if self._pool is None:
-            self._pool = self.pool_part(slice(None))
+            self._pool = slots_in(self.pool_bits())
         return self._pool
-
-    def pool_part(self, ranks: slice) -> np.ndarray:
-        """`pool()[ranks]`, without listing the rest."""
-        return slots_between(self.pool_bits(), *ranks.indices(self.pool_size())[:2])
 
     def pool_size(self) -> int:
         if self._pool_size is None:

@@ -25,10 +25,10 @@ def count_slots(bits: np.ndarray) -> int:
     return int(np.bitwise_count(bits).sum())
 
 
-def slots_between(bits: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """Those from the rank `start` up to `stop`, in rising order. The set must have `stop` slots at least."""
-    slots = np.empty(stop - start, np.int32)
-    _list(bits, np.bitwise_count(bits), start, slots)
+def slots_in(bits: np.ndarray) -> np.ndarray:
+    """In rising order."""
+    slots = np.empty(count_slots(bits), np.int32)
+    _list(bits, slots)
     return slots
 
 
@@ -63,15 +63,11 @@ def highest_bit(word: np.uint64) -> int:
 
 
 @kernel
-def _list(bits: np.ndarray, sizes: np.ndarray, skipped: int, slots: np.ndarray) -> None:
-    place, count = 0, -skipped
-    while place < len(bits) and count + sizes[place] <= 0:
-        place, count = place + 1, count + sizes[place]
-    while count < len(slots):
+def _list(bits: np.ndarray, slots: np.ndarray) -> None:
+    count = 0
+    for place in range(len(bits)):
         word = bits[place]
-        while word and count < len(slots):
-            if count >= 0:
-                slots[count] = place * WORD + np.int64(trailing_zeros(word))  # type: ignore[call-arg]
+        while word:
+            slots[count] = place * WORD + np.int64(trailing_zeros(word))  # type: ignore[call-arg]
             word &= word - np.uint64(1)
             count += 1
-        place += 1
