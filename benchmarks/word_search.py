@@ -38,7 +38,7 @@ class Freshrec:
             self.put(number, title)
 
     def put(self, number, title):
-        self.models.word_index.update(number + 1, {"title": title})
+        self.models.word_index.update({number + 1: {"title": title}})
         self.models.fields.packed[number + 1] = msgspec.msgpack.encode({"title": title})
 
     def search(self, text, k):

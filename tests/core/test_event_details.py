@@ -2,6 +2,7 @@
 
 import math
 from decimal import Decimal
+from types import MappingProxyType
 
 import msgspec
 import numpy as np
@@ -11,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from freshrec.core.errors import InputError
-from freshrec.core.events import check_event
+from freshrec.core.events import check_event, check_fields
 from freshrec.core.intake import decode_events, encode_events, read_rows
 
 
@@ -99,3 +100,28 @@ def test_an_event_comes_back_whole_from_the_log_and_from_kafka(kind, items, valu
     event = checked(kind, items=items, value=value)
     assert decode_events(encode_events([event])) == [event]
     assert check_event(msgspec.json.decode(msgspec.json.encode(event)), ["purchase"]) == event
+
+
+ODD = [2**63 - 1, 2**63, -(2**63) - 1, 2**70, "\ud800", b"x", Decimal("2.5"), np.float64(2), (1, 2), {1}, [None], [[1]]]
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3) | st.sampled_from(ODD)
+NAMES = st.sampled_from(["a", "b", "", "é" * 64, "é" * 129, 7])
+
+
+@given(
+    st.dictionaries(NAMES, SCALARS | st.lists(SCALARS, max_size=2) | st.fixed_dictionaries({"c": SCALARS}), max_size=2)
+)
+def test_the_fields_of_a_dict_are_checked_as_those_of_any_mapping(fields):
+    def outcome(given):
+        try:
+            return repr(check_fields(given))
+        except InputError as error:
+            return str(error)
+
+    assert outcome(fields) == outcome(MappingProxyType(fields))
+
+
+def test_checked_fields_share_no_list_with_the_caller():
+    tags = ["a"]
+    fields = check_fields({"tags": tags})
+    tags.append("b")
+    assert fields == {"tags": ["a"]}

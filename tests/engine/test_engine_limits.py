@@ -44,7 +44,7 @@ FAULTS = {
         lambda *a: any(event.context for event in a[2]),
     ),
     "counting an impression": (impression("u", ["bad"]), ClickRates, "apply", lambda _, change: "bad" in change.items),
-    "an item": (item("bad", **POISON), WordIndex, "update", lambda *a: a[2] == POISON),
+    "an item": (item("bad", **POISON), WordIndex, "update", lambda _, items: POISON in items.values()),
 }
 
 

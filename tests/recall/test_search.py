@@ -147,8 +147,8 @@ def test_an_index_that_followed_changes_equals_one_made_at_once(steps):
     followed, at_once = WordIndex(fields, SearchSettings()), WordIndex(fields, SearchSettings())
     for step, (slot, title, note, is_long) in enumerate(steps):
         body = " ".join(f"w{step}x{n}" for n in range(100 * is_long))
-        followed.update(slot, new := {"title": title, "note": note, "body": body} if title else {})
-        fields.put(slot, new)
+        followed.update(new := {slot: {"title": title, "note": note, "body": body} if title else {}})
+        fields.put(new)
     at_once.load({}, 10)
     for text in ("red", "red hats", "hatt", "1"):
         found, expected = (dict(zip(*words.match(text), strict=True)) for words in (followed, at_once))

@@ -1,12 +1,13 @@
 """The one shape of an event, and the checks that every event passes whichever way it arrives."""
 
 import math
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
@@ -29,13 +30,19 @@ BUILT_IN_TYPES = UPDATE_TYPES | {"impression"}
 HANDOVER = "(handover)"  # a merged user's state or late event, on its way to its new owner
 ERASED = "(erased)"  # holds the place of a deleted user's event in the embedded log
 _FLAT_TYPES = frozenset({str, int, float, bool, list, type(None)})
-_FEW_FIELDS = 16
 _ITEM_KEYS = frozenset({"items", "value", "quantity"})
 _PLAIN_KEYS = frozenset({"type", "user", "item", "time", "id"})
 
 Fields = dict[str, Any]
 ItemEntry = tuple[str, Mapping[str, Any]]  # an object in `items`, after its id
 T = TypeVar("T")
+
+_Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_BYTES // 4)]
+_Whole = Annotated[int, msgspec.Meta(le=2**63 - 1)]
+_Scalar = str | bool | _Whole | Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+_Value = _Scalar | Annotated[list[_Scalar], msgspec.Meta(max_length=MAX_VALUES)] | None
+_encode = msgspec.msgpack.Encoder().encode
+_decode_fields = msgspec.msgpack.Decoder(Annotated[dict[_Name, _Value], msgspec.Meta(max_length=MAX_FIELDS)]).decode
 
 
 class Event(msgspec.Struct, omit_defaults=True, gc=False):
@@ -292,8 +299,8 @@ def check_fields(fields: object) -> Fields:
     >>> check_fields({"stock": {"north": 3}, "price": math.nan})
     {'stock.north': 3}
     """
-    if type(fields) is dict and _is_short_ascii(fields):  # as most contexts are
-        return fields.copy()
+    if (clean := _copy_if_clean(fields)) is not None:
+        return clean
     flat = _check_object(fields)
     if not _FLAT_TYPES.issuperset(map(type, flat.values())):
         flat = dict(_flattened(flat))
@@ -309,16 +316,14 @@ def check_fields(fields: object) -> Fields:
     return clean
 
 
-def _is_short_ascii(fields: dict[Any, Any]) -> bool:
-    """Whether all its names and values are ASCII text that is far within every limit."""
-    if len(fields) > _FEW_FIELDS:
-        return False
-    for name, value in fields.items():
-        if not (
-            type(name) is type(value) is str and name and len(both := name + value) <= MAX_ID_BYTES and both.isascii()
-        ):
-            return False
-    return True
+def _copy_if_clean(fields: object) -> Fields | None:
+    """A quick way for what most fields are: flat, of JSON's own types, and far within the limits of size."""
+    try:
+        packed = _encode(fields)
+        clean = _decode_fields(packed) if len(packed) <= MAX_FIELD_BYTES // 8 else None
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        return None
+    return clean if clean == fields else None
 
 
 def _flattened(fields: Mapping[Any, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:

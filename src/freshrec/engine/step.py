@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from freshrec.core.definitions import DEFINITION
-from freshrec.core.events import ERASED, HANDOVER, Event
+from freshrec.core.events import ERASED, HANDOVER, ITEM_TYPES, Event
+from freshrec.core.intake import cut, sizes_of
 from freshrec.core.keys import keys_of
 from freshrec.core.settings import Settings
-from freshrec.engine.failures import Failures
+from freshrec.engine.failures import Failures, isolate
 from freshrec.engine.identities import Identities
 from freshrec.engine.journal import Journal
 from freshrec.engine.traffic import Traffic, without
@@ -20,6 +21,8 @@ from freshrec.online_models import changes
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.field_times import NEVER, Moment
 from freshrec.ranking.scoring import Scorer
+
+ITEM_BATCH_BYTES = 16 << 10  # of item events that are applied together, while queries wait
 
 
 class Engine:
@@ -88,14 +91,10 @@ class Engine:
         self.traffic.horizon, self.traffic.window = horizon, window
         self.traffic.activity.start(horizon)
         duplicates = start = 0
-        for is_traffic, run in groupby(map(self.traffic.types.__contains__, [event.type for event in events])):
+        takers = dict.fromkeys(self.traffic.types, self._take_traffic) | dict.fromkeys(ITEM_TYPES, self._take_items)
+        for take, run in groupby(map(takers.get, [event.type for event in events])):
             stop = start + len(list(run))
-            if is_traffic:
-                duplicates += self._take_traffic(events[start:stop], times[start:stop])
-            else:
-                for index in range(start, stop):
-                    self._pause()
-                    duplicates += self.failures.attempt(events[index], self._take, events[index], times[index]) == 1
+            duplicates += (take or self._take_each)(events[start:stop], times[start:stop])
             start = stop
         self.traffic.labeller.report(self.traffic.now)
         self.journal.report("blend", *self.scorer.blend.take_outcomes())
@@ -116,26 +115,54 @@ class Engine:
                 start = index + 1
         return duplicates + self.traffic.take(events[start:], times[start:])
 
-    def _take(self, event: Event, time: float) -> int:
-        """Applies an event that is neither feedback nor an impression. Returns 1 if it was a duplicate."""
-        self.traffic.now = max(self.traffic.now, time)
-        moment = Moment(time if event.time is None else event.time, NEVER if event.undated else self.traffic.horizon)
+    def _take_items(self, events: list[Event], times: Sequence[float]) -> int:
+        def take(start: int, stop: int) -> None:
+            pairs = list(zip(events[start:stop], times[start:stop], strict=True))
+            self.journal.apply(changes.ItemBatch([self._item_change(event, time) for event, time in pairs]))
+            for event, time in pairs:
+                self._count(event, time)
+
+        for part in cut(sizes_of(events), ITEM_BATCH_BYTES):
+            self._pause()
+            self.traffic.now = max(self.traffic.now, *times[part])
+            for index, error in isolate(take, part.start, part.stop).items():
+                self.failures.add(events[index], error)
+        return 0
+
+    def _item_change(self, event: Event, time: float) -> changes.ItemChange:
         if event.type == "item":
-            self.journal.apply(changes.ItemUpdate(event.owner, event.fields or {}, time, moment))
-        elif event.type == "delete_item":
-            self.journal.apply(changes.ItemDeletion(event.owner, time, moment))
-        elif event.type == ERASED:
+            return changes.ItemUpdate(event.owner, event.fields or {}, time, self._moment(event, time))
+        return changes.ItemDeletion(event.owner, time, self._moment(event, time))
+
+    def _moment(self, event: Event, time: float) -> Moment:
+        return Moment(time if event.time is None else event.time, NEVER if event.undated else self.traffic.horizon)
+
+    def _count(self, event: Event, time: float) -> None:
+        self.journal.count("events", event.type)
+        self.traffic.activity.add(time, "events")
+
+    def _take_each(self, events: list[Event], times: Sequence[float]) -> int:
+        duplicates = 0
+        for event, time in zip(events, times, strict=True):
+            self._pause()
+            duplicates += self.failures.attempt(event, self._take, event, time) == 1
+        return duplicates
+
+    def _take(self, event: Event, time: float) -> int:
+        """Applies an event that is not feedback, an impression or an item's. Returns 1 if it was a duplicate."""
+        self.traffic.now, moment = max(self.traffic.now, time), self._moment(event, time)
+        if event.type == ERASED:
             if event.id:  # it was the deletion itself, and keeps the user's key
                 self.journal.apply(changes.UserDeletion(int(event.id), *moment))
             return 0
-        elif event.type == DEFINITION:
+        if event.type == DEFINITION:
             self.journal.apply(changes.Defined(**event.fields or {}))
             return 0
-        elif event.type == HANDOVER:
+        if event.type == HANDOVER:
             return self.identities.receive(event)
-        elif self.outlived([event]):
+        if self.outlived([event]):
             return 1
-        elif event.type == "delete_user":
+        if event.type == "delete_user":
             self.identities.delete(event.owner, moment)
         elif event.type == "user" and (link := self.identities.link_of(event)):
             return self.identities.forward(event, time, link)
@@ -148,6 +175,5 @@ class Engine:
         else:  # a feedback type that the config named when the event was logged
             self.journal.count("rejected", "type")
             return 0
-        self.journal.count("events", event.type)
-        self.traffic.activity.add(time, "events")
+        self._count(event, time)
         return 0

@@ -144,6 +144,15 @@ class ItemDeletion(Change):
     moment: Moment = BY_ARRIVAL
 
 
+ItemChange = ItemUpdate | ItemDeletion
+
+
+class ItemBatch(Change):
+    """Consecutive item events, which are quicker to index together."""
+
+    changes: list[ItemChange]
+
+
 class UserDeletion(Change):
     user: int
     time: float
@@ -229,6 +238,7 @@ AnyChange = (
     | Searched
     | ItemUpdate
     | ItemDeletion
+    | ItemBatch
     | UserDeletion
     | UserMerge
     | Rewind

@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from freshrec.core.events import Event, Fields
+from freshrec.core.events import Event
 from freshrec.core.settings import Settings
 from freshrec.core.settings.models import FTRLSettings
 from freshrec.online_models import changes
 from freshrec.online_models.activity import Activity
 from freshrec.online_models.catalogue.fields import ItemFields
-from freshrec.online_models.catalogue.item_row import DATED, DESCRIBED
 from freshrec.online_models.catalogue.item_updates import ItemUpdates
+from freshrec.online_models.catalogue.item_writer import ItemWriter
 from freshrec.online_models.catalogue.items import Catalogue
 from freshrec.online_models.catalogue.new_items import NewItems
 from freshrec.online_models.catalogue.text_vectors import TextVectors
@@ -94,8 +94,31 @@ class SharedModels:
         return (self.counters["picked",] + 1) / (self.counters["shown",] + 20)
 
     def apply(self, change: changes.AnyChange) -> None:
-        if isinstance(change, changes.Shown):
-            change = change.converted()
+        match change:
+            case changes.Shown():
+                self._apply_one(change.converted())
+            case changes.ItemUpdate() | changes.ItemDeletion():
+                self._apply_items([change])
+            case changes.ItemBatch():
+                self._apply_items(change.changes)
+            case _:
+                self._apply_one(change)
+
+    def item_events(self, item: str) -> list[Event]:
+        """An item's fields and deletion as events, which may be applied again and in any order."""
+        slot = self.catalogue.find([item])[0]
+        return [] if slot == NOBODY else self.item_updates.events(item, self.catalogue.row(slot), self.fields.of(slot))
+
+    def _apply_items(self, batch: list[changes.ItemChange]) -> None:
+        writer = ItemWriter(self.catalogue, self.fields, self.word_index, self.item_updates, self.new_items)
+        while batch:
+            if not (done := writer.apply(batch, self.feedback_count > 0)):
+                self._make_room(to_describe=True)
+            for change in batch[:done]:
+                self._announce(change)
+            batch = batch[done:]
+
+    def _apply_one(self, change: changes.AnyChange) -> None:
         match change:
             case changes.Feedback():
                 self._learn(change)
@@ -103,11 +126,6 @@ class SharedModels:
                 done = 0
                 while (done := self.catalogue.show(change, done)) < len(change.items):
                     self._make_room()
-            case changes.ItemUpdate(item, update, time, moment):
-                self._describe(self._admit(item, time, moment), update, time, moment)
-            case changes.ItemDeletion(item, time, moment):
-                slot = self._admit(item, time, moment)
-                self._put_fields(slot, self.item_updates.delete(slot, self.fields.of(slot), moment))
             case changes.UserDeletion(user, time, horizon):
                 if Moment(time, horizon).overrides(self.deleted_users.get(user, NEVER)):
                     self.deleted_users[user] = time
@@ -120,29 +138,13 @@ class SharedModels:
                 self.counters.update(dict(counts))
             case changes.Outcomes(name, predictions, labels):
                 self.quality[name].waiting.extend(zip(predictions, labels, strict=True))
+        self._announce(change)
+
+    def _announce(self, change: changes.AnyChange) -> None:
         for model in self._appliers.get(type(change), ()):
             model.apply(change)
         for listener in self.listeners:
             listener(change)
-
-    def item_events(self, item: str) -> list[Event]:
-        """An item's fields and deletion as events, which may be applied again and in any order."""
-        slot = self.catalogue.find([item])[0]
-        return [] if slot == NOBODY else self.item_updates.events(slot, self.fields.of(slot))
-
-    def _describe(self, slot: int, update: Fields, time: float, moment: Moment) -> None:
-        item = self.catalogue.items[slot]
-        was_described, published = item["flags"] & DESCRIBED, item["published"]
-        if (fields := self.item_updates.update(slot, self.fields.of(slot), update, moment)) is None:
-            return
-        self._put_fields(slot, fields)
-        # Undated items that come before any feedback are the catalogue that the site starts from.
-        if (not was_described or item["published"] != published) and (item["flags"] & DATED or self.feedback_count):
-            self.new_items.add(slot, time, self.catalogue, self.fields, self.feedback_count > 0)
-
-    def _put_fields(self, slot: int, fields: Fields) -> None:
-        self.word_index.update(slot, fields)
-        self.fields.put(slot, fields)
 
     def _learn(self, feedback: changes.Feedback) -> None:
         rows, names = np.frombuffer(feedback.rows, changes.FEEDBACK_ROW), feedback.items
@@ -168,11 +170,6 @@ class SharedModels:
             rows, names, trust = rows[len(done) :], names[len(done) :], None if trust is None else trust[len(done) :]
             preceding, cohorts = preceding[done["preceding"].sum() :], cohorts[done["cohorts"].sum() :]
             self._make_room()
-
-    def _admit(self, item: str, time: float, moment: Moment) -> int:
-        while (slot := self.catalogue.admit_one(item, time, moment.horizon > NEVER)) == NOBODY:
-            self._make_room(to_describe=True)
-        return slot
 
     def _make_room(self, to_describe: bool = False) -> None:
         size = len(self.catalogue)

@@ -1,10 +1,11 @@
 """Item fields with no schema: kept as given, and as typed cells for filters, profiles and features."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -20,12 +21,13 @@ from freshrec.online_models.catalogue.sorted_index import ENTRY, SortedIndex
 from freshrec.online_models.model import Model
 from freshrec.online_models.structures.arena import Arena
 from freshrec.online_models.structures.array_file import with_room
-from freshrec.online_models.structures.kernels import resized
+from freshrec.online_models.structures.kernels import inner_kernel, kernel, resized
 from freshrec.online_models.structures.slots import State
 
 RESERVED = frozenset({"title", "url", "image", "hidden", "published", "expires", "embedding"})
 MAX_TAG_CHARACTERS = 64
 MAX_TAGS_A_FIELD = 64
+INDEXED_AT_ONCE = 128  # items, when a whole catalogue is indexed afresh
 
 # A cell's `tag` is a tag's number, or one of these.
 NUMBER, TEXT, TIME = -1, -2, -3
@@ -44,6 +46,7 @@ def field_code(name: str) -> int:
     return key_of(name) & 0xFFFF_FFFF
 
 
+@inner_kernel
 def value_group(field: Any, kind: Any) -> Any:
     """The group in `ItemFields.values` of a field's cells of one kind: `NUMBER`, `TEXT` or `TIME`."""
     return (field + kind) & 0xFFFF_FFFF
@@ -93,23 +96,19 @@ def _distinct(values: list) -> list:
     return list({(type(value) is bool, value): value for value in values}.values())
 
 
-class _Parsed(NamedTuple):
-    measure: tuple[int, float] | None  # a NUMBER or a TIME
-    text_code: float | None  # of the text as it is spelled, for a tag's cell
-    normal_code: float | None  # of the normalised text, for any other
-    tag: str | None
-
-
-def _parse(name: str, value: str | float) -> _Parsed:
-    number, text = as_number(value), as_text(value)
-    measure = None if number is None else (NUMBER, number)
+def _parse(name: str, value: str | float) -> tuple[list[Cell], Tag | None, float]:
+    """The value's cells if it is no tag, with one of text last; the tag that it may be; and that tag's text code."""
+    code, number = field_code(name), as_number(value)
+    is_text = isinstance(value, (str, bool)) or is_label(name)
+    text, cells = as_text(value) if is_text else "", [] if number is None else [(code, NUMBER, number)]
     if is_time := name in ("published", "expires") or bool(_DATE.match(text)):
         with suppress(InputError):
-            measure = TIME, parse_time(value)
-    is_text = isinstance(value, str | bool) or is_label(name)
-    is_tag = is_text and name not in RESERVED and not is_time and len(text) <= MAX_TAG_CHARACTERS
-    normal_code = text_code(normalised(name, text)) if is_text else None
-    return _Parsed(measure, text_code(text) if is_tag else None, normal_code, text if is_tag else None)
+            cells = [(code, TIME, parse_time(value))]
+    if is_text:
+        cells.append((code, TEXT, text_code(normalised(name, text))))
+    if name in RESERVED or is_time or not 0 < len(text) <= MAX_TAG_CHARACTERS:
+        return cells, None, 0.0
+    return cells, (name, text), text_code(text)
 
 
 _parse_cached = lru_cache(1 << 14, typed=True)(_parse)
@@ -120,15 +119,12 @@ def _cells(fields: Fields, number_of: Callable[[Tag], int]) -> list[Cell]:
     for name, values in fields.items():
         if name == "embedding":
             continue
-        code = field_code(name)
-        for place, value in enumerate(_distinct(values) if isinstance(values, list) else [values]):
-            is_short = not isinstance(value, str) or len(value) <= MAX_TAG_CHARACTERS
-            measure, spelled, normal, text = (_parse_cached if is_short else _parse)(name, value)
-            if measure:
-                cells.append((code, *measure))
-            tag = number_of((name, text)) if text and place < MAX_TAGS_A_FIELD else TEXT
-            if hashed := normal if tag == TEXT else spelled:
-                cells.append((code, tag, hashed))
+        for place, value in enumerate(_distinct(values)) if isinstance(values, list) else ((0, values),):
+            may_recur = name not in RESERVED and (not isinstance(value, str) or len(value) <= MAX_TAG_CHARACTERS)
+            own, tag, spelled = (_parse_cached if may_recur else _parse)(name, value)
+            cells += own
+            if tag and place < MAX_TAGS_A_FIELD and (number := number_of(tag)) != TEXT:
+                cells[-1] = own[-1][0], number, spelled
     return cells
 
 
@@ -178,24 +174,26 @@ class ItemFields(Model):
         """The tags that a filter on this value finds."""
         return [self.number_of[name, each] for each in self.spellings(name, text) if (name, each) in self.number_of]
 
-    def put(self, slot: int, fields: Fields) -> None:
-        self._put(slot, fields, set(self.cells.row(slot).tolist()) if self.digests[slot] else set())
-
-    def _put(self, slot: int, fields: Fields, old: set[Cell]) -> None:
-        """`old` are the item's cells that the indexes hold."""
-        packed = self.packed[slot] = _encode(fields) if fields else None
-        self.digests[slot] = xxh3_64_intdigest(packed) if packed else 0
-        self.has_embeddings |= "embedding" in fields
-        cells = _cells(fields, self._number)
-        if gone := old and old.difference(cells):
-            tags, slots, entries = _index_entries(slot, gone)
+    def put(self, items: dict[int, Fields]) -> None:
+        """Replaces the fields of the items in these slots."""
+        rows, gone = {}, {}
+        for slot, fields in items.items():
+            packed = self.packed[slot] = _encode(fields) if fields else None
+            self.digests[slot] = xxh3_64_intdigest(packed) if packed else 0
+            self.has_embeddings |= "embedding" in fields
+            rows[slot] = _cells(fields, self._number)
+            if len(old := self.cells.row(slot)) and (lost := set(old.tolist()).difference(rows[slot])):
+                gone[slot] = lost
+        if gone:
+            lost_tags, holders, entries = _index_entries(*_end_to_end(gone))
             self.values.remove(entries)
-            self.postings.remove(tags, slots)
-            self._drop_unused(tags)
-        tags, slots, entries = _index_entries(slot, set(cells) - old)
+            self.postings.remove(lost_tags, holders)
+        self.cells.put(*(new := _end_to_end(rows)))
+        tags, holders, entries = _index_entries(*new)
         self.values.add(entries)
-        self.postings.add(tags, slots)
-        self.cells.put(slot, np.array(cells, CELL))
+        self.postings.add(tags, holders)
+        if gone:
+            self._drop_unused(np.unique(lost_tags))
 
     def keep(self, stay: np.ndarray, capacity: int) -> None:
         self.packed.keep(stay, capacity)
@@ -230,9 +228,9 @@ class ItemFields(Model):
         self.packed, self.digests = Blobs(capacity), np.zeros(capacity, np.uint64)
         self.postings = Postings.of([np.frombuffer(each, np.int32) for each in postings])
         self._load_tags([(name, text) for name, text in tags])
-        for slot, each in enumerate(packed):
-            if each:
-                self._put(slot, _decode(each), {cell for cell in self.cells.row(slot).tolist() if cell[1] >= 0})
+        for start in range(0, len(packed), INDEXED_AT_ONCE):
+            part = enumerate(packed[start : start + INDEXED_AT_ONCE], start)
+            self.put({slot: _decode(each) for slot, each in part if each})
 
     def _load_tags(self, tags: list[Tag]) -> None:
         is_used = self.tag_sizes[: len(tags)] > 0
@@ -274,8 +272,34 @@ class ItemFields(Model):
             self._free.append(tag)
 
 
-def _index_entries(slot: int, cells: set[Cell]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The tags among an item's cells, its slot for each of them, and the other cells as entries of `values`."""
-    tags = sorted([tag for _, tag, _ in cells if tag >= 0])
-    entries = [(value_group(field, kind), slot, value) for field, kind, value in cells if kind < 0]
-    return np.array(tags, np.int32), np.array([slot] * len(tags), np.int32), np.array(entries, ENTRY)
+def _end_to_end(rows: Mapping[int, Collection[Cell]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The slots, the number of cells of each, and all the cells."""
+    sizes = np.array(list(map(len, rows.values())), np.int64)
+    return np.array(list(rows), np.int32), sizes, np.array(list(chain.from_iterable(rows.values())), CELL)
+
+
+def _index_entries(
+    slots: np.ndarray, sizes: np.ndarray, cells: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The tags among some items' cells, the slot for each of them, and the other cells as entries of `values`."""
+    tags, holders, entries = np.empty(len(cells), np.int32), slots.repeat(sizes), np.empty(len(cells), ENTRY)
+    count = _sort_out(cells, tags, holders, entries)
+    return tags[:count], holders[:count], entries[: len(cells) - count]
+
+
+@kernel
+def _sort_out(cells: np.ndarray, tags: np.ndarray, holders: np.ndarray, entries: np.ndarray) -> int:
+    count = 0
+    for place in range(len(cells)):
+        cell = cells[place]
+        if cell["tag"] >= 0:
+            tags[count], holders[count] = cell["tag"], holders[place]
+            count += 1
+        else:
+            entry = entries[place - count]
+            entry["group"], entry["id"], entry["value"] = (
+                value_group(cell["field"], cell["tag"]),
+                holders[place],
+                cell["value"],
+            )
+    return count

@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 
 from freshrec.core.events import Event, Fields
-from freshrec.online_models.catalogue.item_row import DELETED, DESCRIBED
+from freshrec.online_models.catalogue.item_row import DELETED, DESCRIBED, ItemRow
 from freshrec.online_models.catalogue.items import Catalogue
 from freshrec.online_models.model import Model
 from freshrec.online_models.structures.field_times import NEVER, Moment, Times, newer_part, split, updated
@@ -22,47 +22,44 @@ class ItemUpdates(Model):
         self._catalogue = catalogue
         self._times: dict[str, bytes] = {}  # by item
 
-    def update(self, slot: int, fields: Fields, update: Fields, moment: Moment) -> Fields | None:
-        """Returns the item's new fields, or None if the event is older than the item's deletion."""
-        item = self._catalogue.items[slot]
-        if not moment.overrides(cleared := float(item["cleared"])):
+    def update(self, name: str, item: ItemRow, fields: Fields, update: Fields, moment: Moment) -> Fields | None:
+        """Changes the row. Returns the item's new fields, or None if the event is older than the item's deletion."""
+        if not moment.overrides(item.cleared):
             return None
-        times = self._times_of(slot, fields)
+        times = self._times_of(name, item, fields)
         update = newer_part(times, update, moment)
         fields, times = updated(fields, times, update, moment.time)
-        self._catalogue.describe(slot, update)
-        item["cleared"] = min(cleared, moment.time)
-        if moment.overrides(float(item["updated"])):
-            item["updated"] = moment.time
-        self._keep_times(slot, fields, times)
+        item.describe(update)
+        item.cleared = min(item.cleared, moment.time)
+        if moment.overrides(item.updated):
+            item.updated = moment.time
+        self._keep_times(name, item, fields, times)
         return fields
 
-    def delete(self, slot: int, fields: Fields, moment: Moment) -> Fields:
+    def delete(self, name: str, item: ItemRow, fields: Fields, moment: Moment) -> Fields:
         """Returns the fields that were set after the deletion. An item that was described after it stays."""
-        item = self._catalogue.items[slot]
-        if not moment.overrides(item["cleared"]):
+        if not moment.overrides(item.cleared):
             return fields
-        item["cleared"] = moment.time
-        if moment.overrides(item["updated"]):
-            self._catalogue.delete(slot)
-            self._keep_times(slot, {}, {})
+        item.cleared = moment.time
+        if moment.overrides(item.updated):
+            item.delete()
+            self._keep_times(name, item, {}, {})
             return {}
-        (older, _), (fields, times) = split(fields, self._times_of(slot, fields), moment)
-        self._catalogue.describe(slot, dict.fromkeys(older))
-        self._keep_times(slot, fields, times)
+        (older, _), (fields, times) = split(fields, self._times_of(name, item, fields), moment)
+        item.describe(dict.fromkeys(older))
+        self._keep_times(name, item, fields, times)
         return fields
 
-    def events(self, slot: int, fields: Fields) -> list[Event]:
+    def events(self, name: str, item: ItemRow, fields: Fields) -> list[Event]:
         """The fewest events that give an item the same fields, times and deletion in another store."""
-        item, name = self._catalogue.items[slot], self._catalogue.names[slot]
-        known = sorted(float(item[column]) for column in ("first_seen", "cleared", "updated") if item[column] > NEVER)
+        earliest = min(time for time in (item.first_seen, item.cleared, item.updated) if time > NEVER)
         events = []
-        if item["flags"] & DELETED or item["cleared"] > NEVER:
-            events.append(Event("delete_item", item=name, time=max(float(item["cleared"]), known[0])))
-        if item["flags"] & DESCRIBED:
-            by_time: dict[float, Fields] = {max(float(item["updated"]), known[0]): {}}
-            for field, time in self._times_of(slot, fields).items():
-                by_time.setdefault(known[0] if time == NEVER else time, {})[field] = fields.get(field)
+        if item.flags & DELETED or item.cleared > NEVER:
+            events.append(Event("delete_item", item=name, time=max(item.cleared, earliest)))
+        if item.flags & DESCRIBED:
+            by_time: dict[float, Fields] = {max(item.updated, earliest): {}}
+            for field, time in self._times_of(name, item, fields).items():
+                by_time.setdefault(earliest if time == NEVER else time, {})[field] = fields.get(field)
             events += [Event("item", item=name, time=time, fields=by_time[time]) for time in sorted(by_time)]
         return events
 
@@ -76,14 +73,12 @@ class ItemUpdates(Model):
     def load(self, state: State, capacity: int) -> None:
         self._times = msgspec.msgpack.decode(state["times"].data)
 
-    def _times_of(self, slot: int, fields: Fields) -> Times:
-        times = dict.fromkeys(fields, float(self._catalogue.items[slot]["updated"]))
-        packed = self._times.get(self._catalogue.names[slot])
+    def _times_of(self, name: str, item: ItemRow, fields: Fields) -> Times:
+        times, packed = dict.fromkeys(fields, item.updated), self._times.get(name)
         return times | _decode(packed) if packed else times
 
-    def _keep_times(self, slot: int, fields: Fields, times: Times) -> None:
-        name, latest = self._catalogue.names[slot], float(self._catalogue.items[slot]["updated"])
-        if others := {field: time for field, time in times.items() if time != latest or field not in fields}:
+    def _keep_times(self, name: str, item: ItemRow, fields: Fields, times: Times) -> None:
+        if others := {field: time for field, time in times.items() if time != item.updated or field not in fields}:
             self._times[name] = _encode(others)
         else:
             self._times.pop(name, None)

@@ -6,11 +6,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from freshrec.core.events import Fields
 from freshrec.core.keys import key_of, keys_of
-from freshrec.core.times import parse_time
 from freshrec.online_models.catalogue.item_names import ItemNames
-from freshrec.online_models.catalogue.item_row import DATED, DELETED, DESCRIBED, HIDDEN, ITEM, PUBLIC
+from freshrec.online_models.catalogue.item_row import DATED, DELETED, DESCRIBED, HIDDEN, ITEM, PUBLIC, ItemRow
 from freshrec.online_models.catalogue.withdrawn import WithdrawnItems
 from freshrec.online_models.changes import SHOWN_LIST, ShownLists
 from freshrec.online_models.feedback_types import kind_code
@@ -20,6 +18,8 @@ from freshrec.online_models.structures.field_times import NEVER
 from freshrec.online_models.structures.kernels import kernel, resized
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, Slots, State, admit, find, prefetch_key
 from freshrec.online_models.trust import TRUSTED
+
+_NOT_PUBLIC = np.zeros(1, np.bool_)
 
 
 class Catalogue:
@@ -48,7 +48,9 @@ class Catalogue:
         resolved = Resolved(rows[:done], slots[:done], preceding, preceding_slots)
         if len(self.slots) > len(self.names):
             new = self._first_of_new(resolved.slots)
-            self._add_rows([names[row] for row in new.tolist()], rows["time"][new], trust is not None)
+            self._add_rows(
+                [names[row] for row in new.tolist()], rows["time"][new], np.full(len(new), trust is not None)
+            )
         _count(self.items, self.counts, self._column, resolved)
         if trust is not None:
             _confirm_rows(self.items, resolved, trust)
@@ -62,7 +64,7 @@ class Catalogue:
         if len(self.slots) > len(self.names):
             new = self._first_of_new(slots[:done])
             own = lists[numbers[new]]
-            self._add_rows([items[place] for place in new.tolist()], own["time"], own["public"])
+            self._add_rows([items[place] for place in new.tolist()], own["time"].copy(), own["public"].copy())
         _confirm_shown(self.items, slots[:done], lists, numbers)
         for place in shown.clicked:
             if first <= place < first + done:
@@ -73,28 +75,17 @@ class Catalogue:
         """Admits the item of an item event. Only an event that `is_dated` can make the item older."""
         slot = admit(self.slots.arrays, np.uint64(key_of(name)))
         if slot == len(self.names):
-            self._add_rows([name], time, public=False)
+            self._add_rows([name], np.array([time], np.float64), _NOT_PUBLIC)
         elif slot != NOBODY:
             _confirm(self.items, slot, float(time) if is_dated else math.inf)
         return slot
 
-    def describe(self, slot: int, update: Fields) -> None:
-        """Applies the reserved fields of an item event."""
-        item = self.items[slot]
-        flags = int(item["flags"]) & ~DELETED | DESCRIBED
-        if "hidden" in update:
-            flags = flags | HIDDEN if update["hidden"] else flags & ~HIDDEN
-        if "expires" in update:
-            item["expires"] = math.inf if update["expires"] is None else parse_time(update["expires"])
-        if "published" in update:
-            dated = update["published"] is not None
-            flags = flags | DATED if dated else flags & ~DATED
-            item["published"] = parse_time(update["published"]) if dated else item["first_seen"]
-        self._set_flags(item, flags)
+    def row(self, slot: int) -> ItemRow:
+        return ItemRow(*self.items.item(slot))
 
-    def delete(self, slot: int) -> None:
-        self.describe(slot, dict.fromkeys(("hidden", "expires", "published")))
-        self._set_flags(self.items[slot], DELETED)
+    def put_row(self, slot: int, row: ItemRow) -> None:
+        self.listed += _is_listed(row.flags) - _is_listed(self.row(slot).flags)
+        self.items[slot] = msgspec.structs.astuple(row)
 
     def rewind(self, time: float) -> None:
         items = self.items[: len(self)]
@@ -155,10 +146,6 @@ class Catalogue:
         self._withdrawn.marks = state["withdrawn"]
         self.listed = int(_is_listed(state["items"]["flags"]).sum())
 
-    def _set_flags(self, item: np.void, flags: int) -> None:
-        self.listed += _is_listed(flags) - _is_listed(int(item["flags"]))
-        item["flags"] = flags
-
     def _set_kinds(self, kinds: list[str]) -> None:
         """Column 0 takes any type that another process knows and this one's config does not."""
         self.kinds = list(dict.fromkeys(["(other)", *kinds]))
@@ -170,17 +157,24 @@ class Catalogue:
         new = (slots >= len(self.names)).nonzero()[0]
         return new[np.unique(slots[new], return_index=True)[1]] if len(new) > 1 else new
 
-    def _add_rows(self, names: list[str], times: np.ndarray | float, public: np.ndarray | bool) -> None:
+    def _add_rows(self, names: list[str], times: np.ndarray, public: np.ndarray) -> None:
         start, stop = len(self.names), len(self.names) + len(names)
         self.names.extend(names)
-        new = self.items[start:stop]
-        new["first_seen"] = new["published"] = times
-        new["expires"], new["updated"], new["cleared"], new["flags"] = math.inf, NEVER, NEVER, PUBLIC * public
+        _start_rows(new := self.items[start:stop], times, public)
         self._withdrawn.restore(self.slots.arrays.key[start:stop], new)
 
 
 def _is_listed(flags: Any) -> Any:
     return flags & (DESCRIBED | HIDDEN | DELETED) == DESCRIBED
+
+
+@kernel
+def _start_rows(items: np.ndarray, times: np.ndarray, public: np.ndarray) -> None:
+    for place in range(len(items)):
+        item = items[place]
+        item["first_seen"] = item["published"] = times[place]
+        item["expires"], item["updated"], item["cleared"] = math.inf, NEVER, NEVER
+        item["flags"] = PUBLIC * public[place]
 
 
 @kernel

@@ -1,12 +1,14 @@
 """The latest new items, each with a prior for its click rate that comes from items with the same tags."""
 
 from collections import deque
+from typing import NamedTuple
 
 import numpy as np
 
 from freshrec.online_models.catalogue.fields import ItemFields
-from freshrec.online_models.catalogue.item_row import DATED
+from freshrec.online_models.catalogue.item_row import DATED, ItemRow
 from freshrec.online_models.catalogue.items import Catalogue
+from freshrec.online_models.catalogue.postings import PostingArrays, first_at_least
 from freshrec.online_models.model import Model
 from freshrec.online_models.structures.kernels import kernel
 from freshrec.online_models.structures.slots import NOBODY, State
@@ -17,6 +19,12 @@ PEER_TAGS, PEERS = 8, 32  # an item's peers are the latest items of each of its 
 PRIOR_CLICKS = 5.0
 
 NEW_ITEM = np.dtype([("slot", "i4"), ("promise", "f4")])
+
+
+class Arrival(NamedTuple):
+    slot: int
+    place: int  # in the ring
+    items: int  # the size of the catalogue at the time
 
 
 class NewItems(Model):
@@ -33,20 +41,26 @@ class NewItems(Model):
     def __bool__(self) -> bool:
         return self.arrivals > 0
 
-    def add(self, slot: int, time: float, catalogue: Catalogue, fields: ItemFields, has_feedback: bool) -> None:
-        """Adds an item that has just been described for the first time or given a date, if it is new.
-
-        Until the site `has_feedback`, every promise is 1.
-        """
-        item = catalogue.items[slot]
-        if not item["flags"] & DATED:
+    def add(self, slot: int, item: ItemRow, time: float, catalogue: Catalogue) -> Arrival | None:
+        """Adds an item that has just been described for the first time or given a date, if it is new."""
+        if not item.flags & DATED:
             self._undated.append(time)
             if len(self._undated) == BULK_ITEMS and max(self._undated) - min(self._undated) <= BULK_SECONDS:
                 _drop_undated(self.ring, self.arrivals, catalogue.items, min(self._undated))
-                return
-        if time - item["published"] < self._max_age:
-            _enter(self.ring, self.arrivals, slot, _promise(slot, catalogue, fields) if has_feedback else 1.0)
-            self.arrivals += 1
+                return None
+        if time - item.published >= self._max_age:
+            return None
+        arrival = Arrival(slot, self.arrivals % KEPT, len(catalogue))
+        _enter(self.ring, arrival.place, slot)
+        self.arrivals += 1
+        return arrival
+
+    def rate(self, arrival: Arrival, catalogue: Catalogue, fields: ItemFields) -> None:
+        """Sets the item's promise, which is 1 until then. No item that came after it is its peer."""
+        tags = np.array(sorted(fields.tags_of(arrival.slot), key=fields.tags.__getitem__)[:PEER_TAGS], np.int32)
+        self.ring["promise"][arrival.place] = _relative_click_rate(
+            arrival.slot, arrival.items, tags, fields.postings.arrays, catalogue.items, catalogue.counts
+        )
 
     def renumber(self, new_slot: np.ndarray) -> None:
         self.ring["slot"] = new_slot[self.ring["slot"]]
@@ -59,18 +73,12 @@ class NewItems(Model):
         self._undated.extend(state["undated"].tolist())
 
 
-def _promise(slot: int, catalogue: Catalogue, fields: ItemFields) -> float:
-    tags = sorted(fields.tags_of(slot), key=fields.tags.__getitem__)[:PEER_TAGS]
-    peers = np.frombuffer(b"".join([fields.postings[tag][-PEERS:].data for tag in tags]), np.int32)
-    return _relative_click_rate(slot, peers, catalogue.items, catalogue.counts, len(catalogue))
-
-
 @kernel
-def _enter(ring: np.ndarray, turn: int, slot: int, promise: float) -> None:
-    for place in range(KEPT):
-        if ring[place]["slot"] == slot:
-            ring[place]["slot"] = NOBODY
-    ring[turn % KEPT]["slot"], ring[turn % KEPT]["promise"] = slot, promise
+def _enter(ring: np.ndarray, place: int, slot: int) -> None:
+    for earlier in range(KEPT):
+        if ring[earlier]["slot"] == slot:
+            ring[earlier]["slot"] = NOBODY
+    ring[place]["slot"], ring[place]["promise"] = slot, 1.0
 
 
 @kernel
@@ -82,7 +90,9 @@ def _drop_undated(ring: np.ndarray, turn: int, items: np.ndarray, since: float) 
 
 
 @kernel
-def _relative_click_rate(slot: int, peers: np.ndarray, items: np.ndarray, counts: np.ndarray, size: int) -> float:
+def _relative_click_rate(
+    slot: int, size: int, tags: np.ndarray, postings: PostingArrays, items: np.ndarray, counts: np.ndarray
+) -> float:
     """The smoothed click rate of the item's peers, divided by that of the latest items of any kind."""
     first = max(size - PEER_TAGS * PEERS, 1)
     clicks = impressions = 0
@@ -90,8 +100,11 @@ def _relative_click_rate(slot: int, peers: np.ndarray, items: np.ndarray, counts
         clicks, impressions = clicks + items[other]["picked"], impressions + items[other]["shown"]
     rate = clicks / impressions if impressions else counts[first:size].sum() / (size - first)
     found = expected = PRIOR_CLICKS
-    for peer in peers:
-        if peer != slot:
-            found += items[peer]["picked"] if impressions else counts[peer].sum()
-            expected += rate * items[peer]["shown"] if impressions else rate
+    for tag in tags:
+        start = postings.starts[tag]
+        stop = first_at_least(postings.cells, start, start + postings.sizes[tag], size)
+        for peer in postings.cells[max(start, stop - PEERS) : stop]:
+            if peer != slot:
+                found += items[peer]["picked"] if impressions else counts[peer].sum()
+                expected += rate * items[peer]["shown"] if impressions else rate
     return found / expected

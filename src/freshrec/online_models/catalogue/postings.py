@@ -48,7 +48,7 @@ class Postings:
         self.arrays = self.arrays._replace(starts=starts, sizes=sizes, rooms=rooms)
 
     def add(self, numbers: np.ndarray, values: np.ndarray) -> None:
-        """Adds a value to each of these lists."""
+        """Adds a value to each of these lists, unless it is there."""
         done = 0
         while (done := _add(self.arrays, numbers, values, done)) < len(numbers):
             self.arrays = self._packed(growth=4)
@@ -94,22 +94,24 @@ def _add(postings: PostingArrays, numbers: np.ndarray, values: np.ndarray, first
     for index in range(first, len(numbers)):
         number = numbers[index]
         start, size = postings.starts[number], postings.sizes[number]
+        place = size
+        if size and cells[start + size - 1] >= values[index]:
+            place = first_at_least(cells, start, start + size, values[index]) - start
+            if cells[start + place] == values[index]:
+                continue
         if size == postings.rooms[number]:
             end, room = postings.used[0], size + size // 2 + 1
             if end + room > len(cells):
                 return index
-            for place in range(size):
-                cells[end + place] = cells[start + place]
+            for moved in range(size):
+                cells[end + moved] = cells[start + moved]
             start = postings.starts[number] = end
             postings.rooms[number], postings.used[0] = room, end + room
-        place = start + size
-        if size and cells[place - 1] > values[index]:
-            place = first_at_least(cells, start, place, values[index])
-            later = cells[place : start + size + 1]
-            for back in range(np.uint64(len(later) - 1)):  # unsigned, so that the loop is vectorised
-                last = np.uint64(len(later) - 1) - back
-                later[last] = later[last - np.uint64(1)]
-        cells[place] = values[index]
+        later = cells[start + place : start + size + 1]
+        for back in range(np.uint64(len(later) - 1)):  # unsigned, so that the loop is vectorised
+            last = np.uint64(len(later) - 1) - back
+            later[last] = later[last - np.uint64(1)]
+        later[0] = values[index]
         postings.sizes[number] += 1
     return len(numbers)
 

@@ -53,7 +53,7 @@ def terms_of(text: str) -> list[str]:
 
 def parts_of(term: str) -> list[str]:
     """The runs of letters and of digits in a model number or a name with symbols, each marked with `PART`."""
-    parts = [] if term.isalpha() else _LETTERS_OR_DIGITS.findall(term)
+    parts = [] if term.isalpha() or term.isdecimal() else _LETTERS_OR_DIGITS.findall(term)
     return [PART + part for part in parts if part != term]
 
 
@@ -86,15 +86,16 @@ class Vocabulary:
         return set(compress(terms, self.postings.arrays.sizes[self.numbers(terms)].tolist()))
 
     def add(self, terms: list[str]) -> np.ndarray:
-        """Returns the numbers of these distinct terms, which hold until the next call."""
-        if len(self._numbers) + len(terms) > self._numbers.capacity:
-            self._make_room(len(terms))
-        numbers = self._numbers.find(keys := keys_of(terms))
-        if NOBODY in numbers.tolist():
-            for place in np.flatnonzero(numbers == NOBODY).tolist():
-                numbers[place] = number = admit(self._numbers.arrays, keys[place])
-                self._describe(number, terms[place])
-        return numbers
+        """Returns the numbers of these terms, which hold until the next call."""
+        distinct = list(dict.fromkeys(terms))
+        if len(self._numbers) + len(distinct) > self._numbers.capacity:
+            self._make_room(len(distinct))
+        numbers = self._numbers.find(keys := keys_of(distinct))
+        for place in (numbers == NOBODY).nonzero()[0].tolist():
+            numbers[place] = number = admit(self._numbers.arrays, keys[place])
+            self._describe(number, distinct[place])
+        number_of = dict(zip(distinct, numbers.tolist(), strict=True))
+        return np.fromiter(map(number_of.__getitem__, terms), np.int32, len(terms))
 
     def forms(self, term: str) -> dict[int, float]:
         """The closeness, by number, of the term itself, of those with its stem, and of the term as a part of a word."""
@@ -115,7 +116,8 @@ class Vocabulary:
         _compare(_letters_of(term), typos, numbers, self._letters, self._outlines, edits, closeness)
         near = np.flatnonzero(closeness > 0)
         near = near[self.postings.arrays.sizes[numbers[near]] > 0]
-        near = near[np.argsort(-closeness[near], kind="stable")[:MAX_VARIANTS]]
+        sizes, keys = self.postings.arrays.sizes[numbers[near]], self._numbers.arrays.key[numbers[near]]
+        near = near[np.lexsort((keys, -sizes, -closeness[near]))[:MAX_VARIANTS]]  # of equally close words, the common
         return list((dict(zip(numbers[near].tolist(), closeness[near].tolist(), strict=True)) | forms).items())
 
     def dump(self) -> State:

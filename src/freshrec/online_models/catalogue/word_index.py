@@ -2,13 +2,15 @@
 
 import math
 from functools import lru_cache
+from itertools import chain, filterfalse, islice
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from freshrec.core.events import Fields
 from freshrec.core.settings.search import SearchSettings
-from freshrec.online_models.catalogue.fields import RESERVED, ItemFields, as_text, values_of
+from freshrec.online_models.catalogue.fields import INDEXED_AT_ONCE, RESERVED, ItemFields, as_text, values_of
 from freshrec.online_models.catalogue.query_terms import Match, QueryExpander
 from freshrec.online_models.catalogue.vocabulary import Vocabulary, parts_of, terms_of
 from freshrec.online_models.catalogue.word_query import WordQuery
@@ -20,6 +22,11 @@ from freshrec.online_models.structures.slots import State
 MAX_CHARACTERS = 1000  # of the title, and of the other fields together
 MAX_ITEM_TERMS, MAX_QUERY_TERMS = 128, 32
 _NO_TEXT = "", ""
+
+
+class _Postings(NamedTuple):
+    terms: list[str]
+    values: list[int]  # one for each of `terms`
 
 
 class WordIndex(Model):
@@ -35,11 +42,18 @@ class WordIndex(Model):
         self._items = 0  # with any term
         self._made_with = np.frombuffer(msgspec.msgpack.encode([settings.fields, settings.language]), np.uint8)
 
-    def update(self, slot: int, fields: Fields) -> None:
-        """Call just before the item's fields are replaced with these."""
-        old, new = self._texts(self._fields.of(slot)) if self._title_terms[slot] else _NO_TEXT, self._texts(fields)
-        if old != new:
-            self._replace(slot, old, new)
+    def update(self, items: dict[int, Fields]) -> None:
+        """Call just before the fields of the items in these slots are replaced."""
+        gone, added = _Postings([], []), _Postings([], [])
+        for slot, fields in items.items():
+            old = self._texts(self._fields.of(slot)) if self._title_terms[slot] else _NO_TEXT
+            if old != (new := self._texts(fields)):
+                self._compare(slot, old, new, gone, added)
+        vocabulary = self._vocabulary
+        if gone.terms:
+            vocabulary.postings.remove(vocabulary.numbers(gone.terms), np.array(gone.values, np.int32))
+        if added.terms:
+            vocabulary.postings.add(vocabulary.add(added.terms), np.array(added.values, np.int32))
 
     def query(self, text: str) -> WordQuery:
         """It holds until the next change."""
@@ -68,8 +82,9 @@ class WordIndex(Model):
             self._items = int(np.count_nonzero(self._title_terms))
         else:
             self._title_terms = np.zeros(capacity, np.uint8)
-            for slot in np.flatnonzero(self._fields.digests).tolist():
-                self._replace(slot, _NO_TEXT, self._texts(self._fields.of(slot)))
+            slots = np.flatnonzero(self._fields.digests).tolist()
+            for start in range(0, len(slots), INDEXED_AT_ONCE):
+                self.update({slot: self._fields.of(slot) for slot in slots[start : start + INDEXED_AT_ONCE]})
 
     def _rarity(self, variants: list[Match]) -> float:
         holders = min(sum(len(each.postings) for each in variants), self._items)
@@ -86,23 +101,27 @@ class WordIndex(Model):
             others = [as_text(value) for name in named for value in values_of(fields.get(name))]
         else:
             for name in _searched(tuple(fields)):
-                others += [
-                    value
-                    for value in values_of(fields[name])
-                    if isinstance(value, str) and not value.startswith(("http://", "https://"))
-                ]
+                others += own if isinstance(own := fields[name], list) else [own]
+            others = [each for each in others if isinstance(each, str) and not each.startswith(("http://", "https://"))]
         title = " ".join(map(as_text, values_of(fields.get("title"))))
         return title[:MAX_CHARACTERS], " ".join(sorted(others, key=len))[:MAX_CHARACTERS]
 
-    def _replace(self, slot: int, old_texts: tuple[str, str], new_texts: tuple[str, str]) -> None:
-        vocabulary, (added, in_title) = self._vocabulary, _postings(slot, *new_texts)
-        self._items += bool(added) - bool(self._title_terms[slot])
-        self._title_terms[slot] = bool(added) + in_title
+    def _compare(
+        self, slot: int, old_texts: tuple[str, str], new_texts: tuple[str, str], gone: _Postings, added: _Postings
+    ) -> None:
+        """Counts the item's new terms, and adds to `gone` and `added` what differs from the old ones."""
+        new, in_title = _postings(slot, *new_texts)
+        self._items += bool(new) - bool(self._title_terms[slot])
+        self._title_terms[slot] = bool(new) + in_title
         if old_texts != _NO_TEXT:
-            old, new = _postings(slot, *old_texts)[0].items(), added.items()
-            gone, added = dict(old - new), dict(pair for pair in new if pair not in old)
-            vocabulary.postings.remove(vocabulary.numbers(list(gone)), np.fromiter(gone.values(), np.int32))
-        vocabulary.postings.add(vocabulary.add(list(added)), np.fromiter(added.values(), np.int32))
+            for term, posting in _postings(slot, *old_texts)[0].items():
+                if new.get(term) == posting:
+                    del new[term]
+                else:
+                    gone.terms.append(term)
+                    gone.values.append(posting)
+        added.terms.extend(new)
+        added.values.extend(new.values())
 
 
 @lru_cache(256)
@@ -112,10 +131,13 @@ def _searched(names: tuple[str, ...]) -> list[str]:
 
 def _postings(slot: int, title: str, others: str) -> tuple[dict[str, int], int]:
     """The posting of each term and of each part of one, and the number of whole terms in the title."""
-    postings: dict[str, int] = {}
     title_words = terms_of(title)
-    for words, posting in ((title_words, 2 * slot + 1), (terms_of(others), 2 * slot)):
-        for term in words + [part for word in words if not word.isalpha() for part in parts_of(word)]:
-            if term not in postings and len(postings) < MAX_ITEM_TERMS:
-                postings[term] = posting
+    in_title = _with_parts(title_words)
+    postings = dict.fromkeys(in_title + _with_parts(terms_of(others)), 2 * slot) | dict.fromkeys(in_title, 2 * slot + 1)
+    if len(postings) > MAX_ITEM_TERMS:
+        postings = dict(islice(postings.items(), MAX_ITEM_TERMS))
     return postings, min(len(set(title_words)), MAX_ITEM_TERMS)
+
+
+def _with_parts(words: list[str]) -> list[str]:
+    return words + list(chain.from_iterable(map(parts_of, filterfalse(str.isalpha, words))))

@@ -26,9 +26,11 @@ class Arena:
         start, size = self.arrays.heads[slot].item()[:2]
         return self.arrays.cells[start : start + size]
 
-    def put(self, slot: int, row: np.ndarray) -> None:
-        while not _put(self.arrays, slot, row):
-            self.make_room(len(row))
+    def put(self, slots: np.ndarray, sizes: np.ndarray, cells: np.ndarray) -> None:
+        """Replaces the rows of these slots. `cells` are the new rows, end to end."""
+        if self.arrays.used[0] + len(cells) > len(self.arrays.cells):
+            self.make_room(len(cells))
+        _put(self.arrays, slots, sizes, cells)
 
     def make_room(self, cells: int) -> None:
         live = int(self.arrays.heads["size"].sum())
@@ -66,17 +68,17 @@ def prefetch_rows(arena: ArenaArrays, slots: np.ndarray, place: int, step: int) 
 
 
 @kernel
-def _put(arena: ArenaArrays, slot: int, row: np.ndarray) -> bool:
-    head = arena.heads[slot]
-    if len(row) > head["size"]:
-        if arena.used[0] + len(row) > len(arena.cells):
-            return False
-        head["start"] = arena.used[0]
-        arena.used[0] += len(row)
-    head["size"] = len(row)
-    for place in range(len(row)):
-        arena.cells[head["start"] + place] = row[place]
-    return True
+def _put(arena: ArenaArrays, slots: np.ndarray, sizes: np.ndarray, cells: np.ndarray) -> None:
+    first = 0
+    for index in range(len(slots)):
+        head, size = arena.heads[slots[index]], sizes[index]
+        if size > head["size"]:
+            head["start"] = arena.used[0]
+            arena.used[0] += size
+        head["size"] = size
+        for place in range(size):
+            arena.cells[head["start"] + place] = cells[first + place]
+        first += size
 
 
 @bulk_kernel

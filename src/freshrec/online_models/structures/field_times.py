@@ -29,14 +29,17 @@ BY_ARRIVAL = Moment(NEVER, NEVER)  # overrides everything, and is overridden by 
 
 def newer_part(times: Times, update: Fields, moment: Moment) -> Fields:
     """The fields of an update that no later event has set or removed."""
+    if max(times.values(), default=NEVER) <= moment.time:
+        return update
     return {name: value for name, value in update.items() if moment.overrides(times.get(name, NEVER))}
 
 
 def updated(fields: Fields, times: Times, update: Fields, time: float) -> tuple[Fields, Times]:
     """`None` removes a field. Past the limit on their number, the fields that were set longest ago leave."""
     times = times | dict.fromkeys(update, time)
-    merged = {name: value for name, value in fields.items() if name not in update} | update
-    kept = {name: value for name, value in merged.items() if value is not None}
+    kept = {name: value for name, value in fields.items() if name not in update} | update
+    if None in kept.values():
+        kept = {name: value for name, value in kept.items() if value is not None}
     if len(kept) > MAX_FIELDS or len(times) > 2 * MAX_FIELDS:
         kept = {name: kept[name] for name in sorted(kept, key=lambda name: times.get(name, NEVER))[-MAX_FIELDS:]}
         removed = sorted((name for name in times if name not in kept), key=times.__getitem__)[-MAX_FIELDS:]
