@@ -133,7 +133,7 @@ def test_a_stored_index_is_loaded_unless_the_settings_have_changed(monkeypatch):
 
     snapshot = ingested(SHELF).runtime.scorer.models.dump()
     assert found_after_loading(fields=["price"]) == [[], ["times"]]
-    monkeypatch.delattr(WordIndex, "_replace")
+    monkeypatch.delattr(WordIndex, "update")
     assert found_after_loading() == [["moon"], []]
 
 
