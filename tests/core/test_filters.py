@@ -89,7 +89,7 @@ def test_a_filter_selects_what_a_plain_evaluation_does(updates, filters):
 def pool_of(recommender, wanted):
     """The items that the indexes find."""
     models = recommender.runtime.scorer.models
-    pool = Eligibility(models, False, ExclusionMask(), T0, parse_filter(wanted)).pool()
+    pool = Eligibility(models, False, ExclusionMask(), T0, parse_filter(wanted)).pool().slots
     return {models.catalogue.names[slot] for slot in pool.tolist()}
 
 

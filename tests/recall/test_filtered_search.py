@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from freshrec.core.settings.neural import EmbeddingSettings
+from freshrec.online_models.catalogue.slot_sets import add_slots, no_slots
 from freshrec.online_models.structures.slots import Slots
 from freshrec.recall.channels import embedding
+from freshrec.recall.pools import Pool
 from freshrec.recall.two_tower.index import Index, IndexPartition
 from freshrec.recall.two_tower.sequence import new_weights
 from freshrec.recall.two_tower.space import Space
@@ -24,7 +26,8 @@ def test_it_finds_the_best_eligible_items_also_after_slots_are_renumbered(exact_
     catalogue.load({"key": np.append(np.uint64(0), random.permutation(keys)), "active": np.zeros(1501, np.int64)})
     for _ in range(2):
         eligible = np.arange(1, len(catalogue), 3, dtype=np.int32)
-        for name, among in space.bitmaps(catalogue, eligible).items():
+        add_slots(bits := no_slots(len(catalogue)), eligible)
+        for name, among in space.bitmaps(catalogue, Pool(bits, True)).items():
             own = np.isin(keys, space.partitions[name].keys) & np.isin(keys, catalogue.arrays.key[eligible])
             expected = keys[own][np.argsort(-vectors[own] @ query[0])[:10]]
             assert space.partitions[name].nearest(query, 10, among)[0].tolist() == expected.tolist()

@@ -11,13 +11,14 @@ from freshrec.core.filters import Condition
 from freshrec.online_models.catalogue.fields import NUMBER, TIME
 from freshrec.online_models.catalogue.item_row import DATED, DELETED, DESCRIBED, HIDDEN, PUBLIC
 from freshrec.online_models.catalogue.list_fields import ListFields
-from freshrec.online_models.catalogue.slot_sets import count_slots, has_slot, slots_also_in, slots_in
+from freshrec.online_models.catalogue.slot_sets import has_slot, slots_also_in
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays, prefetch_rows
 from freshrec.online_models.structures.kernels import inner_kernel, kernel, prefetch
 from freshrec.online_models.structures.slots import NOBODY
 from freshrec.recall.compiled_filter import ACCEPT, ANY_TEXT, compile_filter
 from freshrec.recall.filter_index import FilterIndex
+from freshrec.recall.pools import Pool, RecentPools
 
 _NO_POOL, _NO_SLOTS = np.zeros(0, np.uint64), np.zeros(0, np.int32)
 
@@ -58,11 +59,11 @@ class Eligibility:
         mask: ExclusionMask,
         now: float,
         conditions: Sequence[Condition],
+        pools: RecentPools | None = None,
     ) -> None:
         self._models, self._conditions, catalogue = models, conditions, models.catalogue
-        self._pool: np.ndarray | None = None
-        self._pool_size: int | None = None
-        self._pool_bits: np.ndarray | None = None
+        self._pools = pools or RecentPools(models)
+        self._pool: Pool | None = None
         self.popular = _NO_SLOTS  # what `most_popular` has found, which several channels may ask for
         mask.clear(catalogue.slots.capacity)
         fields, ranges = self._models.fields.cells.arrays, compile_filter(conditions, models.fields, now)
@@ -99,34 +100,23 @@ class Eligibility:
         """Returns a check that also requires other conditions."""
         check = copy(self)
         check._conditions, check.popular = [*self._conditions, *conditions], _NO_SLOTS
-        check._pool = check._pool_size = check._pool_bits = None
+        check._pool = None
         check.arrays = self._without_pool(
             ranges=compile_filter(check._conditions, self._models.fields, self.arrays.now)
         )
         return check
 
-    def pool(self) -> np.ndarray:
-        """Slots in rising order, among which are all eligible items. They are few if the filter is narrow."""
+    def pool(self) -> Pool:
+        """All eligible items are in it. From now on the check uses it, and so is quicker."""
         if self._pool is None:
-            self._pool = slots_in(self.pool_bits())
-        return self._pool
-
-    def pool_size(self) -> int:
-        if self._pool_size is None:
-            self._pool_size = count_slots(self.pool_bits())
-        return self._pool_size
-
-    def pool_bits(self) -> np.ndarray:
-        """The same slots as a bitmap; see `slot_sets`. From then on the check uses it, and so is quicker."""
-        if self._pool_bits is None:
-            self._pool_bits, is_exact = self._index().find(self._conditions)
+            self._pool = self._pools.get(self.arrays.ranges, lambda: Pool(*self._index().find(self._conditions)))
             if self._conditions:
-                self.arrays = self.arrays._replace(pool=self._pool_bits, is_pool_exact=is_exact)
-        return self._pool_bits
+                self.arrays = self.arrays._replace(pool=self._pool.bits, is_pool_exact=self._pool.is_exact)
+        return self._pool
 
     def is_narrow(self) -> bool:
         """Whether there is a filter, and its pool is known or quick to find."""
-        return bool(self._conditions) and (self._pool_bits is not None or self._index().is_quick(self._conditions))
+        return bool(self._conditions) and (self._pool is not None or self._index().is_quick(self._conditions))
 
     def screened(self, slots: np.ndarray) -> np.ndarray:
         """The slots, without those that are already known to fail the filter."""

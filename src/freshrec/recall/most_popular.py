@@ -32,7 +32,7 @@ def _at_least(k: int, popularity: PopularityArrays, eligibility: Eligibility) ->
 
 def _most_popular_in(popularity: PopularityArrays, eligibility: Eligibility, k: int) -> np.ndarray:
     """The k best slots of the pool, the newest first. Each time its buffer fills, the best k in it raise the floor."""
-    bits, slots = eligibility.pool_bits(), np.empty(min(3 * k, eligibility.pool_size()) + WORD, np.int32)
+    bits, slots = eligibility.pool().bits, np.empty(min(3 * k, eligibility.pool().size) + WORD, np.int32)
     levels, floor, word, size = np.empty(len(slots)), 2 * COLD, len(bits), 0
     while word:
         word, size = _collect(popularity, bits, word, floor, slots, levels, size)

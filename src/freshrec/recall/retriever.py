@@ -29,6 +29,7 @@ from freshrec.recall.channels.tree import Tree
 from freshrec.recall.channels.trending import Trending
 from freshrec.recall.channels.usercf import UserCF
 from freshrec.recall.eligibility import Eligibility, published_by
+from freshrec.recall.pools import RecentPools
 from freshrec.recall.request import RequestContext, UserState
 from freshrec.recall.request_batch import RequestBatch
 from freshrec.recall.scratch import ScratchPool
@@ -66,6 +67,7 @@ class Retriever:
         self.likeness = np.array([signal.likeness for signal in self.signals])
         self._by_content = np.array([signal.by_content for signal in self.signals])
         self._scratch_pool = ScratchPool(len(self.signals), settings.profile.windows)
+        self._pools = RecentPools(models)
         # One for each bit of a candidate's offers.
         self._labels = [*self.channels, "words", "pinned", "objective", "together", "together_with_similar"]
         self._names: dict[int, list[str]] = {}  # a cache of `names_of`
@@ -77,7 +79,7 @@ class Retriever:
         models, pool = self._models, self._scratch_pool
         scratch = pool.borrow()
         scratch.candidate_set.clear(models.catalogue.slots.capacity)
-        eligibility = Eligibility(models, self._require_catalogue, scratch.exclusions, now, conditions)
+        eligibility = Eligibility(models, self._require_catalogue, scratch.exclusions, now, conditions, self._pools)
         return RequestContext(models, user_state, now, context, eligibility, scratch, pool.give_back)
 
     def named(self, names: Sequence[str]) -> list[Channel]:

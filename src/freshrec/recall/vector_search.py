@@ -41,7 +41,7 @@ class VectorSearch:
             found = table.rows_of_keys(indexed.keys[places[places >= 0]])
             if len(rows := self._allowed(np.setdiff1d(found, later), eligibility)) >= k:
                 return self._best(np.concatenate([rows, self._allowed(later, eligibility)]), query, k)
-        is_narrow = NARROW * len(pool := eligibility.pool()) < table.size
+        is_narrow = NARROW * len(pool := eligibility.pool().slots) < table.size
         rows = table.rows(pool) if is_narrow else np.arange(table.size)
         return self._best(self._allowed(rows, eligibility), query, k)
 

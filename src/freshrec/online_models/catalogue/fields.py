@@ -146,6 +146,7 @@ class ItemFields(Model):
         self.number_of: dict[Tag, int] = {}
         self.postings = Postings()  # for each tag its items, in the order of their slots
         self.values = SortedIndex()  # the slots by `value_group` and value
+        self.version = 0  # rises with each change of the indexes
         self._free: list[int] = []
         self._spellings: dict[Tag, list[str]] = {}  # for a normalised tag, the other texts that tags have for it
 
@@ -176,6 +177,7 @@ class ItemFields(Model):
 
     def put(self, items: dict[int, Fields]) -> None:
         """Replaces the fields of the items in these slots."""
+        self.version += 1
         rows, gone = {}, {}
         for slot, fields in items.items():
             packed = self.packed[slot] = _encode(fields) if fields else None
@@ -201,6 +203,7 @@ class ItemFields(Model):
         self.cells.keep(stay, capacity)
 
     def renumber(self, new_slot: np.ndarray) -> None:
+        self.version += 1
         used = self.tag_sizes.nonzero()[0]
         self.postings.renumber(new_slot)
         self.values.renumber(new_slot)

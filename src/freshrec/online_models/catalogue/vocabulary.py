@@ -116,8 +116,9 @@ class Vocabulary:
         _compare(_letters_of(term), typos, numbers, self._letters, self._outlines, edits, closeness)
         near = np.flatnonzero(closeness > 0)
         near = near[self.postings.arrays.sizes[numbers[near]] > 0]
-        sizes, keys = self.postings.arrays.sizes[numbers[near]], self._numbers.arrays.key[numbers[near]]
-        near = near[np.lexsort((keys, -sizes, -closeness[near]))[:MAX_VARIANTS]]  # of equally close words, the common
+        if len(near) > 1:  # of equally close words, the commonest come first
+            sizes, keys = self.postings.arrays.sizes[numbers[near]], self._numbers.arrays.key[numbers[near]]
+            near = near[np.lexsort((keys, -sizes, -closeness[near]))[:MAX_VARIANTS]]
         return list((dict(zip(numbers[near].tolist(), closeness[near].tolist(), strict=True)) | forms).items())
 
     def dump(self) -> State:

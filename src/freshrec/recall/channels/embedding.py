@@ -151,13 +151,13 @@ class Embedding(Channel):
         def offer_if(least: int) -> bool:
             return offer(view, signal, least, *heaps, candidate_set.arrays, eligibility.arrays, self.bit)
 
-        if eligibility.is_narrow() and (pool := eligibility.pool_size()) > MOST_SCORED and space.suits_filter(pool):
+        if eligibility.is_narrow() and (pool := eligibility.pool().size) > MOST_SCORED and space.suits_filter(pool):
             search.restrict(space.bitmaps(self.models.catalogue.slots, eligibility.pool()))
         [newest] = space.late.nearest(view.user.query[None], SEARCHED["cold"])
         gather(view, found := find(search.keys(first)), newest, candidate_set.arrays)
         if offer_if(k):
             return
-        is_narrow = eligibility.pool_size() <= MOST_SCORED
+        is_narrow = eligibility.pool().size <= MOST_SCORED
         if not is_narrow and (not len(found) or DEEPER * len(eligibility.screened(found)) >= k):
             widen(view, eligibility.screened(find(search.keys(DEEPER * first))), candidate_set.arrays)
             if offer_if(k):

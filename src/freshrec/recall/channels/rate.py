@@ -42,7 +42,7 @@ class Rate(Channel):
         for tag in tags:
             parts.append(exposure.rates.tag_leaders[tag % TAG_ROWS].tobytes())
             parts += [models.fields.postings[tag][span].tobytes() for span in _tried(exposure.tag_sizes[tag], turn)]
-        pool = request.eligibility.pool() if request.eligibility.is_narrow() else range(1, exposure.items)
+        pool = request.eligibility.pool().slots if request.eligibility.is_narrow() else range(1, exposure.items)
         parts += [np.array(pool[span], np.int32).tobytes() for span in _tried(len(pool), turn)]
         slots, keys = np.sort(np.frombuffer(b"".join(parts), np.int32)), models.catalogue.slots.arrays.key
         _find_best(exposure, slots, keys, request.eligibility.arrays, best := new_heap(k))

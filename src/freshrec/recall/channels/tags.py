@@ -70,8 +70,8 @@ class Tags(Channel):
         while True:
             slots = np.empty(SEARCHED_TAGS * depth, np.int32)
             size, has_more = _list_newest(view, np.empty(SEARCHED_TAGS, NODE), slots)
-            is_all = size > SEARCHED_TAGS * max(SEARCHED_ITEMS, k) and eligibility.pool_size() < size
-            slots = eligibility.pool() if is_all else np.sort(eligibility.screened(slots[:size]))
+            is_all = size > SEARCHED_TAGS * max(SEARCHED_ITEMS, k) and eligibility.pool().size < size
+            slots = eligibility.pool().slots if is_all else np.sort(eligibility.screened(slots[:size]))
             offered = _offer(view, slots, np.empty(k, NODE), candidate_set.arrays, eligibility.arrays, self.bit)
             if is_all or offered >= k or not has_more:
                 return

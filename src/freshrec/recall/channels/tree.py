@@ -85,7 +85,7 @@ class Tree(Channel):
         allowed = eligibility.allows(result.slots)
         slots, odds = result.slots[allowed], result.odds[allowed]
         if len(slots) < k:
-            pool = eligibility.pool()
+            pool = eligibility.pool().slots
             leaves = search.leaves(pool[eligibility.allows(pool)])
             slots = search.run(max(self.settings.tree.beam, k), search.tree.summed(leaves, search.tree.mass[leaves]))
             odds = search.odds(slots)

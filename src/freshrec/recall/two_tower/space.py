@@ -13,6 +13,7 @@ from freshrec.online_models.structures.array_file import with_room
 from freshrec.online_models.structures.kernels import kernel
 from freshrec.online_models.structures.slots import NOBODY, SlotArrays, Slots, State, admit, renumbering
 from freshrec.recall.catalogue_snapshot import CatalogueSnapshot, ItemContent, chunks
+from freshrec.recall.pools import Pool
 from freshrec.recall.two_tower.filtered_search import LEAST_SHARE, MOST_SHARE, FilteredSearch
 from freshrec.recall.two_tower.index import Index, IndexPartition
 from freshrec.recall.two_tower.late_items import LateItems, add_late
@@ -40,7 +41,7 @@ class Space:
         self._filtered: FilteredSearch | None = None
         self._slots = Slots(2 * budget)  # room for a whole catalogue beside the items that have since been evicted
         none = np.zeros(0, np.uint64)
-        self._fill({"keys": none, "vectors": np.zeros((0, self.width), np.float32), "digests": none})
+        self._fill(_with_nobody({"keys": none, "vectors": np.zeros((0, self.width), np.float32), "digests": none}))
 
     def __len__(self) -> int:
         return len(self._slots) - 1
@@ -57,7 +58,7 @@ class Space:
         placed = vectors[:, :width].any(axis=1)
         slots, keys, vectors = slots[placed], keys[placed], vectors[placed]
         columns = {"keys": keys, "digests": catalogue.digests[slots], "clicks": clicks[slots].astype(np.float32)}
-        self._fill(columns | {"vectors": vectors[:, :width]})
+        self._fill(_with_nobody(columns | {"vectors": vectors[:, :width]}))
         self._built["table"] = self._slots.arrays.table.copy()
         scales, chances = np.empty(SCALES + 1), np.empty(len(slots))
         weigh_scales(catalogue.popularity, catalogue.latest, catalogue.size, scales)
@@ -97,11 +98,11 @@ class Space:
         is_in_range = LEAST_SHARE * len(self) <= eligible <= MOST_SHARE * len(self)
         return is_in_range and all(each.finder.takes_filters for each in self.partitions.values())
 
-    def bitmaps(self, catalogue: Slots, slots: np.ndarray) -> dict[str, np.ndarray]:
-        """By partition, the `among` for these slots."""
+    def bitmaps(self, catalogue: Slots, pool: Pool) -> dict[str, np.ndarray]:
+        """By partition, the `among` for the pool's items."""
         if self._filtered is None or self._filtered.keys is not catalogue.arrays.key:
             self._filtered = FilteredSearch.of(self.partitions, catalogue)
-        return self._filtered.bitmaps(slots)
+        return self._filtered.bitmaps(pool)
 
     def dump(self) -> State:
         """As it was built: whoever loads it embeds the later items."""
@@ -113,7 +114,7 @@ class Space:
     def load(self, state: State) -> Self:
         """The similarity is the trainer's, whatever this process's settings say."""
         self.length = float(state["length"])
-        self._fill(state)
+        self._fill(_with_nobody(state) if state["keys"].all() else state)  # format 1 stored no row for it
         for name in PARTITIONS:
             if partition := under(name, state):
                 self.partitions[name] = IndexPartition(
@@ -125,24 +126,24 @@ class Space:
         return item_tower(item_sums(self.weights, keys, contents), self.length > 0)
 
     def _fill(self, state: State) -> None:
-        """An array may begin with the row of `NOBODY`, as stored ones do, and then need not be copied."""
-        size = np.count_nonzero(state["keys"])
-        state = {"clicks": np.zeros(size, np.float32)} | state
-        keys, vectors, digests, clicks = (
-            array if len(array) > size else np.concatenate([np.zeros((1, *array.shape[1:]), array.dtype), array])
-            for array in map(state.__getitem__, _COLUMNS)
-        )
+        keys, vectors, digests, clicks = map(state.__getitem__, _COLUMNS)
         table = {"table": state["table"]} if "table" in state else {}
         self._slots.load(table | {"key": keys, "active": np.zeros(1, np.int64)})
         self._hold(SpaceArrays(self._slots.arrays, vectors, clicks), digests)
         self.late = LateItems.empty(self.width)
-        self._built = dict(zip(_COLUMNS, (keys, self.arrays.vectors[: size + 1], digests, clicks), strict=True))
+        self._built = dict(zip(_COLUMNS, (keys, self.arrays.vectors[: len(keys)], digests, clicks), strict=True))
 
     def _hold(self, arrays: SpaceArrays, digests: np.ndarray) -> None:
         vectors, clicks, self._digests = (
             with_room(array, self._slots.capacity) for array in (arrays.vectors, arrays.clicks, digests)
         )
         self.arrays = SpaceArrays(self._slots.arrays, vectors, clicks)
+
+
+def _with_nobody(state: State) -> State:
+    """The columns, each after a blank row for `NOBODY`."""
+    state = {"clicks": np.zeros(len(state["keys"]), np.float32)} | state
+    return {name: np.insert(state[name], NOBODY, 0, axis=0) for name in _COLUMNS}
 
 
 def as_queries(vectors: np.ndarray, popularity: float) -> np.ndarray:

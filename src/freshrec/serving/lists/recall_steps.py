@@ -48,7 +48,7 @@ def from_channels(
     """Recalls the channels' offers and the pinned items. With `pad`, the fallback fills a short list."""
     recall, request = context.scorer.recall, context.request
     if request.eligibility.is_narrow():
-        request.eligibility.pool_bits()  # the channels will check thousands of items
+        request.eligibility.pool()  # the channels will check thousands of items
 
     def step(depth: int) -> Recalled:
         if reserved.pins:
