@@ -117,7 +117,14 @@ def through_kafka(parts, _):
                 producer.send(kafka.requests, json.dumps(options | {"kind": kind}).encode())
                 assert "items" in (reply := json.loads(next(consumer).value)), reply
 
-            return found | time_queries(ask, events)
+            def bare_trip():
+                producer.send(kafka.replies, b"{}")
+                next(consumer)
+
+            found |= time_queries(ask, events)
+            return found | {
+                "two bare trips through the broker": 2000 * np.median([timed(bare_trip) for _ in range(CALLS)])
+            }
 
 
 def time_commands(parts, folder):
@@ -147,7 +154,7 @@ def main(items):
         with tempfile.TemporaryDirectory() as folder:
             columns.append(through(parts, folder))
     print(f"{'Events a second, or median ms':<44}{'Python':>10}{'HTTP':>10}{'Kafka':>10}")
-    for name in columns[0]:
+    for name in columns[0] | columns[-1]:
         print(f"{name:<44}", *(f"{column[name]:>9,.1f}" if name in column else " " * 9 for column in columns))
     with tempfile.TemporaryDirectory() as folder:
         time_commands(parts, folder)
