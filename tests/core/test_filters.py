@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from freshrec import InputError, Recommender
 from freshrec.core.filters import parse_filter
 from freshrec.core.times import HOUR, format_time
-from freshrec.online_models.catalogue.fields import field_code, text_code
+from freshrec.online_models.catalogue.cells import field_code, text_code
 from freshrec.recall import filter_index
 from freshrec.recall.eligibility import Eligibility, ExclusionMask
 from tests.support import T0, click, ids, ingested, item

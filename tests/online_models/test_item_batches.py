@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from freshrec import Recommender
 from freshrec.core.settings import Settings
 from freshrec.core.settings.models import Limits
-from freshrec.online_models.catalogue.fields import NUMBER, field_code, value_group
+from freshrec.online_models.catalogue.cells import NUMBER, field_code
+from freshrec.online_models.catalogue.fields import value_group
 from freshrec.online_models.changes import ItemBatch, ItemDeletion, ItemUpdate, Shown, decode_changes, encode_changes
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.field_times import Moment

@@ -7,7 +7,7 @@ import numpy as np
 from freshrec.core.events import Event
 from freshrec.core.request_ids import ORDERED, read_request
 from freshrec.engine.journal import Journal
-from freshrec.online_models.catalogue.fields import field_code
+from freshrec.online_models.catalogue.cells import field_code
 from freshrec.online_models.catalogue.list_fields import ListFields
 from freshrec.online_models.linear.label_join import ListExamples
 from freshrec.online_models.shared import SharedModels

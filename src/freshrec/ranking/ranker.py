@@ -16,7 +16,7 @@ import numpy as np
 from freshrec.core.events import Fields
 from freshrec.core.keys import key_of
 from freshrec.core.settings.models import RankerSettings
-from freshrec.online_models.catalogue.fields import NUMBER, as_text, field_code, values_of
+from freshrec.online_models.catalogue.cells import NUMBER, as_text, field_code, values_of
 from freshrec.online_models.counts.click_rates import POSITIONS, bucket_of, item_rate
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.arena import ArenaArrays, prefetch_rows

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from freshrec.core.filters import Condition
-from freshrec.online_models.catalogue.fields import (
+from freshrec.online_models.catalogue.cells import (
     NUMBER,
     TIME,
-    ItemFields,
     as_number,
     as_text,
     field_code,
@@ -17,6 +16,7 @@ from freshrec.online_models.catalogue.fields import (
     normalised,
     text_code,
 )
+from freshrec.online_models.catalogue.fields import ItemFields
 
 # The check starts at the last range. It goes on at `if_met` if a cell of the item's field lies in the range, and
 # otherwise at `if_not`, until it comes to `ACCEPT` or `REJECT`.

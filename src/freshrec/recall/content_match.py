@@ -11,7 +11,8 @@ import msgspec
 import numpy as np
 
 from freshrec.core.keys import keys_of
-from freshrec.online_models.catalogue.fields import ItemFields, as_text, values_of
+from freshrec.online_models.catalogue.cells import as_text, values_of
+from freshrec.online_models.catalogue.fields import ItemFields
 from freshrec.online_models.catalogue.vocabulary import terms_of
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.kernels import kernel, mix

@@ -8,7 +8,7 @@ import numpy as np
 
 from freshrec.core.clock import SKEW, wall_time
 from freshrec.core.filters import Condition
-from freshrec.online_models.catalogue.fields import NUMBER, TIME
+from freshrec.online_models.catalogue.cells import NUMBER, TIME
 from freshrec.online_models.catalogue.item_row import DATED, DELETED, DESCRIBED, HIDDEN, PUBLIC
 from freshrec.online_models.catalogue.list_fields import ListFields
 from freshrec.online_models.catalogue.slot_sets import has_slot, slots_also_in

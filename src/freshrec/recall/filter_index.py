@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.core.filters import Condition
-from freshrec.online_models.catalogue.fields import TEXT, ItemFields, as_text, field_code, value_group
+from freshrec.online_models.catalogue.cells import TEXT, as_text, field_code
+from freshrec.online_models.catalogue.fields import ItemFields, value_group
 from freshrec.online_models.catalogue.slot_sets import add_slots, all_slots, count_slots, no_slots
 from freshrec.recall.compiled_filter import ANY_TEXT, spans_of
 

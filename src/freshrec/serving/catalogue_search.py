@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from freshrec.online_models.catalogue.fields import MAX_TAG_CHARACTERS, as_text, values_of
+from freshrec.online_models.catalogue.cells import MAX_TAG_CHARACTERS, as_text, values_of
 from freshrec.online_models.catalogue.item_row import DELETED
 from freshrec.online_models.structures.slots import NOBODY
 from freshrec.streams.runtime.protocol import Runtime

@@ -6,7 +6,8 @@ import numpy as np
 
 from freshrec.core.events import Fields
 from freshrec.core.times import parse_time
-from freshrec.online_models.catalogue.fields import CELL, ItemFields, field_code
+from freshrec.online_models.catalogue.cells import CELL, field_code
+from freshrec.online_models.catalogue.fields import ItemFields
 from freshrec.online_models.catalogue.item_row import DATED, HIDDEN
 from freshrec.online_models.structures.arena import ArenaArrays
 

@@ -10,7 +10,7 @@ import Stemmer
 
 from freshrec.core.errors import InputError, unknown
 from freshrec.core.keys import keys_of
-from freshrec.online_models.catalogue.fields import text_code
+from freshrec.online_models.catalogue.cells import text_code
 from freshrec.online_models.catalogue.postings import Postings
 from freshrec.online_models.catalogue.sorted_index import ENTRY, SortedIndex
 from freshrec.online_models.structures.array_file import with_room

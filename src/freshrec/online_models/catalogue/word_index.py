@@ -10,7 +10,8 @@ import numpy as np
 
 from freshrec.core.events import Fields
 from freshrec.core.settings.search import SearchSettings
-from freshrec.online_models.catalogue.fields import INDEXED_AT_ONCE, RESERVED, ItemFields, as_text, values_of
+from freshrec.online_models.catalogue.cells import RESERVED, as_text, values_of
+from freshrec.online_models.catalogue.fields import INDEXED_AT_ONCE, ItemFields
 from freshrec.online_models.catalogue.query_terms import Match, QueryExpander
 from freshrec.online_models.catalogue.vocabulary import Vocabulary, parts_of, terms_of
 from freshrec.online_models.catalogue.word_query import WordQuery

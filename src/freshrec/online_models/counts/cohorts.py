@@ -16,7 +16,7 @@ import numpy as np
 from freshrec.core.events import Fields
 from freshrec.core.keys import key_of
 from freshrec.core.times import DAY, HOUR, MINUTE
-from freshrec.online_models.catalogue.fields import as_text, values_of
+from freshrec.online_models.catalogue.cells import as_text, values_of
 from freshrec.online_models.model import FeedbackBatch, Model, Resolved
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.decayed_rows import Counts, Decay, DecayedRows, add, room_needed, scales_at

@@ -12,7 +12,8 @@ import numpy as np
 
 from freshrec.core.settings.conversion import ConversionSettings
 from freshrec.core.times import DAY, HOUR, MINUTE
-from freshrec.online_models.catalogue.fields import NUMBER, ItemFields, field_code
+from freshrec.online_models.catalogue.cells import NUMBER, field_code
+from freshrec.online_models.catalogue.fields import ItemFields
 from freshrec.online_models.feedback_types import kind_code
 from freshrec.online_models.model import FeedbackBatch, Model, Resolved
 from freshrec.online_models.structures.arena import ArenaArrays

@@ -11,7 +11,7 @@ import numpy as np
 
 from freshrec.core.events import Fields
 from freshrec.core.keys import key_of
-from freshrec.online_models.catalogue.fields import (
+from freshrec.online_models.catalogue.cells import (
     MAX_TAG_CHARACTERS,
     MAX_TAGS_A_FIELD,
     RESERVED,

@@ -8,7 +8,7 @@ import numpy as np
 
 from freshrec.core.events import Fields
 from freshrec.core.keys import key_of
-from freshrec.online_models.catalogue.fields import NUMBER, TIME
+from freshrec.online_models.catalogue.cells import NUMBER, TIME
 from freshrec.online_models.catalogue.postings import first_at_least
 from freshrec.online_models.structures.arena import ArenaArrays
 from freshrec.online_models.structures.kernels import bulk_kernel, inner_kernel

@@ -3,7 +3,7 @@
 import re
 
 from freshrec.core.events import Fields
-from freshrec.online_models.catalogue.fields import RESERVED, as_text, is_id, values_of
+from freshrec.online_models.catalogue.cells import RESERVED, as_text, is_id, values_of
 
 MAX_CHARACTERS = 1000
 _NOT_WORDS = re.compile(r"https?://.*|\d{4}-\d\d-\d\d\S*|[\W\d_]*", re.DOTALL)  # an address, a date or a number

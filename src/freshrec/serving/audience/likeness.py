@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.core.errors import InputError
-from freshrec.online_models.catalogue.fields import values_of
+from freshrec.online_models.catalogue.cells import values_of
 from freshrec.online_models.catalogue.item_row import DELETED
 from freshrec.online_models.shared import SharedModels
 from freshrec.online_models.structures.slots import NOBODY

@@ -8,7 +8,7 @@ import numpy as np
 
 from freshrec.core.filters import Condition
 from freshrec.core.queries import Explanation
-from freshrec.online_models.catalogue.fields import MAX_TAGS_A_FIELD, as_text, values_of
+from freshrec.online_models.catalogue.cells import MAX_TAGS_A_FIELD, as_text, values_of
 from freshrec.ranking.scoring import DEPTH
 from freshrec.recall.most_popular import most_popular
 from freshrec.serving.lists.context import ListContext, Recalled, Scores

@@ -6,7 +6,7 @@ from freshrec.core.errors import InputError
 from freshrec.core.events import MAX_VALUES, check_id
 from freshrec.core.filters import Condition, field_conditions, parse_filter
 from freshrec.core.queries import FROM_ITEMS, Query
-from freshrec.online_models.catalogue.fields import values_of
+from freshrec.online_models.catalogue.cells import values_of
 from freshrec.online_models.shared import SharedModels
 from freshrec.serving.lists.scenarios import Plan
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from freshrec.core.settings.scenarios import Scenario
-from freshrec.online_models.catalogue.fields import Tag, field_code, normalised, text_code
+from freshrec.online_models.catalogue.cells import Tag, field_code, normalised, text_code
 from freshrec.online_models.shared import SharedModels
 from freshrec.serving.rules.diversity import MMR
 
