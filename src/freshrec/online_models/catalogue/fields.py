@@ -1,7 +1,5 @@
 """Item fields with no schema: kept as given, as typed cells, and in indexes."""
 
-from collections.abc import Collection, Mapping
-from itertools import chain
 from typing import Any
 
 import msgspec
@@ -17,6 +15,7 @@ from freshrec.online_models.model import Model
 from freshrec.online_models.structures.arena import Arena
 from freshrec.online_models.structures.array_file import with_room
 from freshrec.online_models.structures.kernels import inner_kernel, kernel, resized
+from freshrec.online_models.structures.ragged import Ragged, ragged, sizes_of
 from freshrec.online_models.structures.slots import State
 
 INDEXED_AT_ONCE = 128  # items, when a whole catalogue is indexed afresh
@@ -88,11 +87,12 @@ class ItemFields(Model):
             if len(old := self.cells.row(slot)) and (lost := set(old.tolist()).difference(rows[slot])):
                 gone[slot] = lost
         if gone:
-            lost_tags, holders, entries = _index_entries(*_end_to_end(gone))
+            lost_tags, holders, entries = _index_entries(np.array(list(gone), np.int32), ragged(gone.values(), CELL))
             self.values.remove(entries)
             self.postings.remove(lost_tags, holders)
-        self.cells.put(*(new := _end_to_end(rows)))
-        tags, holders, entries = _index_entries(*new)
+        slots, new = np.array(list(rows), np.int32), ragged(rows.values(), CELL)
+        self.cells.put(slots, sizes_of(new.ends), new.values)
+        tags, holders, entries = _index_entries(slots, new)
         self.values.add(entries)
         self.postings.add(tags, holders)
         if gone:
@@ -176,17 +176,10 @@ class ItemFields(Model):
             self._free.append(tag)
 
 
-def _end_to_end(rows: Mapping[int, Collection[Cell]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The slots, the number of cells of each, and all the cells."""
-    sizes = np.array(list(map(len, rows.values())), np.int64)
-    return np.array(list(rows), np.int32), sizes, np.array(list(chain.from_iterable(rows.values())), CELL)
-
-
-def _index_entries(
-    slots: np.ndarray, sizes: np.ndarray, cells: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _index_entries(slots: np.ndarray, rows: Ragged) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The tags among some items' cells, the slot for each of them, and the other cells as entries of `values`."""
-    tags, holders, entries = np.empty(len(cells), np.int32), slots.repeat(sizes), np.empty(len(cells), ENTRY)
+    cells, holders = rows.values, slots.repeat(sizes_of(rows.ends))
+    tags, entries = np.empty(len(cells), np.int32), np.empty(len(cells), ENTRY)
     count = _sort_out(cells, tags, holders, entries)
     return tags[:count], holders[:count], entries[: len(cells) - count]
 

@@ -102,7 +102,7 @@ class WordIndex(Model):
             others = [as_text(value) for name in named for value in values_of(fields.get(name))]
         else:
             for name in _searched(tuple(fields)):
-                others += own if isinstance(own := fields[name], list) else [own]
+                others += values_of(fields[name])
             others = [each for each in others if isinstance(each, str) and not each.startswith(("http://", "https://"))]
         title = " ".join(map(as_text, values_of(fields.get("title"))))
         return title[:MAX_CHARACTERS], " ".join(sorted(others, key=len))[:MAX_CHARACTERS]

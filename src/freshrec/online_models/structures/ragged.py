@@ -1,8 +1,8 @@
 """Many short lists in one flat array, which is how a kernel takes a batch of them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate, chain, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,7 +21,7 @@ def sizes_of(ends: np.ndarray) -> np.ndarray:
     return ends[1:] - ends[:-1]
 
 
-def ragged(lists: Sequence[Sequence[int]], dtype: DTypeLike) -> Ragged:
+def ragged(lists: Collection[Collection[Any]], dtype: DTypeLike) -> Ragged:
     return Ragged(np.fromiter(chain.from_iterable(lists), dtype), ends_of(map(len, lists)))
 
 
